@@ -1,0 +1,211 @@
+"""Fit the shipped model, which serves indexes that have few labels or none. No test split is read.
+
+The examples come from two sources. The linking sets' train and dev splits are ranked with all, few or none of
+the labels, and with and without part of the knowledge base. The model-written sentences in senses/ are dealt into
+small indexes, for what those sets lack: unrelated senses of one name, and knowledge bases of a few entities.
+"""
+
+import argparse
+import json
+import random
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from sets import SETS, cached
+
+from knowlink import Document, Linker, Mention, read_entities
+from knowlink.data.documents import as_document
+from knowlink.encode.encoder import Encoder
+from knowlink.formats import entities_in
+from knowlink.link.calibration import Effort, fit_ranking
+from knowlink.link.detection import prior_detector
+from knowlink.link.examples import Examples, gather
+from knowlink.link.indexing import Indexer
+from knowlink.link.rank.model import Model
+from knowlink.link.rank.network import Network
+from knowlink.link.rank.stages import doubt_signals
+from knowlink.link.store import database, folder
+from knowlink.link.store.records import dev_documents, stored_documents
+from knowlink.link.views import Views
+
+HERE = Path(__file__).parent
+DEFAULTS = HERE.parent / "src/knowlink/link/rank/defaults.json"
+MENTIONS_A_REGIME = 1200
+QUICK_SIGNALS_FOR_FULL = [
+    *[
+        "nil",
+        "other",
+        "retrieved",
+        "exact",
+        "cosine",
+        "cosine_behind",
+        "known_name",
+        "namesakes",
+        "acronym",
+        "expanded",
+    ],
+    *["words", "lower_case", "has_context", "contexts", "exact_documents", "all_exact_documents", "sentence_best"],
+    *["index_labels", "index_has_names", "from_corpus", "multilingual"],
+]
+
+
+def limited(documents: list[Document], rng: random.Random, mentions: int) -> list[Document]:
+    """Draw documents, and at most 150 mentions of each, until there are enough mentions."""
+    drawn = []
+    for document in rng.sample(documents, len(documents)):
+        if mentions > 0 and document.mentions:
+            kept = rng.sample(document.mentions, min(150, len(document.mentions)))
+            drawn.append(msgspec.structs.replace(document, mentions=kept))
+            mentions -= len(kept)
+    return drawn
+
+
+def from_set(linker: Linker, views: Views, rng: random.Random) -> Iterator[Examples]:
+    """Rank held-out documents of one set under each regime."""
+    with folder.editing(linker.path) as edit:
+        db, snapshot = edit.db, edit.preview().snapshot
+        numbers = [number for (number,) in db.execute("SELECT number FROM documents")]
+        entities = [number for (number,) in db.execute("SELECT number FROM entities")]
+        rng.shuffle(numbers)
+        held = len(numbers) // 3
+        dev = list(dev_documents(db))
+        pool = dev + [stored.labelled() for stored in stored_documents(db, numbers[:held])]
+        regimes = [(1, 0), (0.1, 0), (0.02, 0)]
+        if snapshot.has_knowledge_base:
+            regimes = [(1, 0), (0.1, 0.1), (0.02, 0.1), (0, 0), (0, 0), (0, 0.2), (0, 0.4)]
+        for labelled, removed in regimes:
+            hidden = numbers[: len(numbers) - round(labelled * len(numbers))]
+            hidden += rng.sample(entities, int(removed * len(entities)))
+            documents = limited(dev if labelled == 1 else pool, rng, MENTIONS_A_REGIME)
+            yield from gather(db, snapshot.without(np.array(hidden, int)), views, documents)
+
+
+def misspelled(name: str, rng: random.Random) -> str:
+    """Drop, double, swap or change one letter inside a long word, if the name has one."""
+    places = [n for n in range(2, len(name) - 3) if name[n - 2 : n + 4].isalpha() and name[n].isascii()]
+    if not places:
+        return name
+    n = rng.choice(places)
+    slips = [name[n + 1], name[n] * 2 + name[n + 1], name[n + 1] + name[n], rng.choice("aeioulnrst") + name[n + 1]]
+    return name[:n] + rng.choice(slips) + name[n + 2 :]
+
+
+def marked(sentence: str, lang: str, entity: str | None, surface: str | None = None) -> Document:
+    """Make a document of a sentence whose mention stands in square brackets."""
+    left, rest = sentence.split("[")
+    name, right = rest.split("]")
+    document = Document.from_text(left + (surface or name) + right)
+    document.lang, document.mentions = lang, [Mention(len(left), len(left + (surface or name)), entity)]
+    return as_document(document)
+
+
+def small_index(scratch: Path, views: Views, kb: list, corpus: list, queries: list) -> list[Examples]:
+    """Index a few records with an encoder that is already loaded, and rank the queries."""
+    with folder.editing(scratch) as old:
+        encoder = old.state.encoder
+        database.reset(old.db)
+        edit = folder.Edit(old.db, scratch)
+        edit.state.encoder, edit.state.max_mentions = encoder, 1000
+        for entity in entities_in(kb):
+            edit.records.put_entity(entity)
+        for document in corpus:
+            edit.records.put_document(document)
+        Indexer(edit, views, None).run()
+        return list(gather(edit.db, edit.preview().snapshot, views, queries))
+
+
+def deal_senses(names: list[dict], rng: random.Random) -> tuple[list, list, list]:
+    """Put some senses into a knowledge base, label a few of their sentences, and ask about the others."""
+    kb, corpus, queries = [], [], []
+    most_labels, described = rng.choice([0, 1, 2, 3, 4, 4]), rng.random() < 0.6
+    for name in names:
+        ambiguous = len(name["senses"]) > 1
+        for sense in name["senses"]:
+            id = f"{name['name']}/{sense['description']}"
+            listed = rng.random() < (0.65 if ambiguous else 0.8)
+            if listed:
+                description = sense["description"] if described else ""
+                kb.append({"id": id, "name": sense["title"], "aliases": [name["name"]], "description": description})
+            sentences = rng.sample(sense["sentences"], len(sense["sentences"]))
+            labels = rng.choice([most_labels, most_labels, rng.randint(0, most_labels)])
+            labels *= listed or rng.random() < 0.25
+            corpus += [marked(each, name["lang"], id if listed else None) for each in sentences[:labels]]
+            for sentence in sentences[labels:][: 1 if ambiguous and not listed and not labels else 2]:
+                surface = misspelled(name["name"], rng) if rng.random() < 0.1 else None
+                queries.append(marked(sentence, name["lang"], id if listed else None, surface))
+    return kb, corpus, queries
+
+
+def deal_neighbours(entities: list, rng: random.Random) -> tuple[list, list, list]:
+    """List most of a run of alphabetical neighbours, and ask about all of them, as spelled and misspelled."""
+    first = rng.randrange(len(entities))
+    run = entities[first : first + rng.randint(3, 12)]
+    kb = [{"id": entity.id, "name": entity.name} for entity in run[:1] + [e for e in run[1:] if rng.random() < 0.7]]
+    forms = [(entity.id, rng.choice([entity.name, misspelled(entity.name, rng)])) for entity in run]
+    return kb, [], [marked("[]", "en", id, form) for id, form in forms]
+
+
+def from_small_indexes(data: Path, lang: str, rounds: int, rng: random.Random) -> Iterator[Examples]:
+    """Deal the written senses, and neighbours from the knowledge bases, into many small indexes."""
+    ambiguous, plain = (
+        [name for line in (HERE / f"senses/{kind}.jsonl").read_text("utf-8").splitlines() if (name := json.loads(line))]
+        for kind in ("ambiguous", "plain")
+    )
+    if lang == "en":
+        ambiguous, plain = ([name for name in names if name["lang"] == "en"] for names in (ambiguous, plain))
+    vocabularies = [
+        sorted(
+            (e for e in read_entities(data / name / "kb.jsonl.gz") if len(e.name) < 30), key=lambda e: e.name.lower()
+        )
+        for name in ("ncbi", "uberon")
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        Linker.build(scratch, [{"id": "0", "name": "placeholder"}], lang=lang).close()
+        with closing(Encoder(next(Path(scratch).glob("encoder-*")))) as encoder:
+            views = Views(encoder)
+            for _ in range(rounds):
+                size = rng.choice([1, 1, 2, 4])
+                families = rng.sample(range(0, len(plain), 4), size)
+                names = rng.sample(ambiguous, 2 * size) + [name for n in families for name in plain[n : n + 4]]
+                for kb, corpus, queries in deal_senses(names, rng), deal_neighbours(rng.choice(vocabularies), rng):
+                    if kb:
+                        yield from small_index(Path(scratch), views, kb, corpus, queries)
+
+
+def gather_all(data: Path, indexes: Path) -> list[Examples]:
+    """Return one set of examples for each source."""
+    rng, parts = random.Random(0), []
+    for name, lang in [*((name, None) for name in SETS), ("ncbi", "mul")]:
+        with cached(data / name, indexes / "-".join(filter(None, [name, lang])), lang=lang) as linker:
+            views = Views(Encoder(next(linker.path.glob("encoder-*"))))
+            parts.append(Examples.joined(list(from_set(linker, views, rng))))
+    for lang, rounds in ("en", 300), ("mul", 200):
+        parts.append(Examples.joined(list(from_small_indexes(data, lang, rounds, rng))))
+    return parts
+
+
+def fit(examples: Examples) -> Model:
+    """Fit all three networks from blank ones."""
+    quick, full = list(examples.quick.outcomes.signals), list(examples.full.outcomes.signals)
+    own = [name for name in full if name not in quick and "belief" not in name]
+    gate = list(doubt_signals(examples.quick.outcomes, np.ones(len(examples.quick.right))))
+    blank = Model(
+        quick=Network.blank(quick, 24),
+        full=Network.blank([*QUICK_SIGNALS_FOR_FULL, *own, "belief", "log_belief"], 12),
+        gate=Network.blank(gate, 8),
+        threshold=0,
+        detector=prior_detector(),
+    )
+    return fit_ranking(blank, examples, Effort(quick_stiffness=3, full_stiffness=3, gate_stiffness=5, steps=300))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder of linking sets")
+    parser.add_argument("indexes", type=Path, help="a folder to keep the sets' indexes in")
+    args = parser.parse_args()
+    DEFAULTS.write_bytes(msgspec.json.encode(fit(Examples.joined(gather_all(args.data, args.indexes)))) + b"\n")

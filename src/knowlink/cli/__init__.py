@@ -1,0 +1,23 @@
+"""The `knowlink` command."""
+
+import logging
+import os
+import signal
+import sys
+
+from knowlink.cli.commands import app
+from knowlink.data.errors import KnowlinkError
+
+
+def main() -> None:
+    """Run the command. A failure that the user can put right is one line, and exit status 1."""
+    logging.basicConfig(format="knowlink: %(message)s")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    # Unwinding, as on Ctrl-C, removes unfinished files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app()
+    except (KnowlinkError, OSError) as error:
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+        sys.exit(f"knowlink: error: {' '.join(cause.splitlines())}")

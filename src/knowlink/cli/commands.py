@@ -1,0 +1,185 @@
+"""The commands, each a thin call of `Linker`."""
+
+import sys
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import knowlink
+from knowlink.cli import display
+from knowlink.data import progress
+from knowlink.data.errors import InputError
+from knowlink.formats.files import STANDARD_STREAM
+
+if TYPE_CHECKING:
+    from knowlink import Linker
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Index = Annotated[Path, Argument(metavar="INDEX", help="The index's folder.")]
+Kb = Annotated[list[str] | None, Option(metavar="FILE", help="Entities, as JSON lines. Repeatable.")]
+Corpus = Annotated[list[str] | None, Option(metavar="FILE", help="Labelled documents, as JSON lines. Repeatable.")]
+Dev = Annotated[str | None, Option(metavar="FILE", help="Labelled documents to calibrate on; stored, never indexed.")]
+Detect = Annotated[bool, Option("--detect", help="Ignore the given mentions, and find them.")]
+Exhaustive = Annotated[
+    bool, Option("--exhaustive", help="Encode every mention's context, not only the doubtful ones'.")
+]
+Candidates = Annotated[int, Option(metavar="N", min=1, help="How many candidates to list.")]
+Snippets = Annotated[bool, Option("--snippets", help="Quote labelled text in the evidence that is written out.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def _open(index: Path) -> "Linker":
+    return knowlink.Linker.open(index)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"knowlink {version('knowlink')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    context: typer.Context,
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Link text to your own knowledge base, with a probability and evidence for each answer."""
+    if sys.stderr.isatty():
+        context.with_resource(progress.watch(display.Bars()))
+
+
+@app.command(epilog="Example: knowlink index diseases --kb diseases.jsonl --corpus labelled.jsonl --lang en")
+def index(
+    index: Index,
+    kb: Kb = None,
+    corpus: Corpus = None,
+    dev: Dev = None,
+    encoder: Annotated[
+        str | None, Option(metavar="NAME|DIR", help="A Hugging Face model, instead of the default.")
+    ] = None,
+    lang: Annotated[str | None, Option(metavar="CODE", help="The text's language: en gets the English model.")] = None,
+    max_mentions: Annotated[int, Option(metavar="N", min=1, help="The most mentions to index for one entity.")] = 1000,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an index that is already there.")] = False,
+    json: Json = False,
+) -> None:
+    """Build an index from a knowledge base, a labelled corpus, or both."""
+    linker = knowlink.Linker.build(
+        index, kb, corpus, dev=dev, encoder=encoder, lang=lang, max_mentions=max_mentions, overwrite=overwrite
+    )
+    display.built(index, linker.info(), json)
+
+
+@app.command(epilog="Example: knowlink link diseases abstracts.jsonl -o linked.jsonl")
+def link(
+    index: Index,
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="JSON lines or plain text; - for standard input.")],
+    output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write JSON lines here.")] = None,
+    detect: Detect = False,
+    exhaustive: Exhaustive = False,
+    type: Annotated[
+        list[str] | None, Option("--type", metavar="TYPE", help="Answer only with this type. Repeatable.")
+    ] = None,
+    candidates: Candidates = 10,
+    snippets: Snippets = False,
+    show: Annotated[bool, Option("--show", help="Show the marked text even in a pipe.")] = False,
+    format: Annotated[
+        str | None, Option(metavar="NAME", help="jsonl, text (one document) or lines (one a line).")
+    ] = None,
+) -> None:
+    """Link documents. A terminal shows the marked text; a pipe or a file gets JSON lines."""
+    if output and show:
+        raise typer.BadParameter("give --show or --output, not both")
+    if (
+        output
+        and Path(output).is_file()
+        and any(Path(each).exists() and Path(each).samefile(output) for each in inputs)
+    ):
+        raise InputError("this is the input too, and its labels would be lost; write to another file", output)
+    documents = chain.from_iterable(knowlink.read_documents(each, format) for each in inputs)
+    linked = _open(index).link_many(documents, detect=detect, exhaustive=exhaustive, types=type, candidates=candidates)
+    if output is None and (show or sys.stdout.isatty()):
+        display.documents(linked)
+    else:
+        target = output or STANDARD_STREAM
+        shares_screen = target == STANDARD_STREAM and sys.stdout.isatty()
+        knowlink.write_documents(target, linked if shares_screen else progress.tracked(linked, "Linking"), snippets)
+
+
+@app.command(epilog='Example: knowlink nearest diseases "He has chorea." --start 7 --end 13 --all-mentions')
+def nearest(
+    index: Index,
+    text: Annotated[str, Argument(metavar="TEXT", help="A name, or a sentence that holds one.")],
+    start: Annotated[int, Option(metavar="N", help="Where the mention starts.")] = 0,
+    end: Annotated[int | None, Option(metavar="N", help="Where it ends.")] = None,
+    candidates: Candidates = 10,
+    all_mentions: Annotated[
+        bool, Option("--all-mentions", help="List every near row, not one for each entity.")
+    ] = False,
+    snippets: Snippets = False,
+    json: Json = False,
+) -> None:
+    """List the names, labelled mentions and descriptions nearest to a mention."""
+    display.neighbours(
+        _open(index).nearest(text, start, end, count=candidates, per_entity=not all_mentions), snippets, json
+    )
+
+
+@app.command(epilog="Example: knowlink add diseases --corpus corrections.jsonl")
+def add(
+    index: Index,
+    kb: Kb = None,
+    corpus: Corpus = None,
+    replace: Annotated[
+        bool, Option("--replace", help="Let a new text replace a known document and its labels.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Add entities and labels, which count from the next call."""
+    if not kb and not corpus:
+        raise typer.BadParameter("give --kb or --corpus")
+    display.changes("Added or updated", _open(index).add(kb, corpus, replace=replace), json)
+
+
+@app.command(epilog="Example: knowlink remove diseases --entity D006816 --document note-7")
+def remove(
+    index: Index,
+    entity: Annotated[list[str] | None, Option(metavar="ID", help="An entity to remove. Repeatable.")] = None,
+    document: Annotated[list[str] | None, Option(metavar="ID", help="A document to remove. Repeatable.")] = None,
+    json: Json = False,
+) -> None:
+    """Remove entities and documents, each with its labels."""
+    if not entity and not document:
+        raise typer.BadParameter("give --entity or --document")
+    display.changes("Removed", _open(index).remove(entity, document), json)
+
+
+@app.command(epilog="Example: knowlink calibrate diseases --dev held-out.jsonl")
+def calibrate(index: Index, dev: Dev = None, json: Json = False) -> None:
+    """Refit the probabilities and detection on the index's labels."""
+    display.calibrated(_open(index).calibrate(dev), json)
+
+
+@app.command(epilog="Example: knowlink evaluate diseases test.jsonl --json")
+def evaluate(
+    index: Index,
+    gold: Annotated[str, Argument(metavar="GOLD", help="Labelled documents, as JSON lines.")],
+    detect: Detect = False,
+    exhaustive: Exhaustive = False,
+    json: Json = False,
+) -> None:
+    """Score the linker against labelled documents."""
+    display.figures(_open(index).evaluate(gold, detect=detect, exhaustive=exhaustive), json)
+
+
+@app.command(epilog="Example: knowlink info diseases")
+def info(index: Index, json: Json = False) -> None:
+    """Show an index's settings and sizes."""
+    display.facts(_open(index).info(), json)

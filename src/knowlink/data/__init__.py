@@ -1,0 +1,1 @@
+"""Documents, entities and errors."""

@@ -1,0 +1,180 @@
+"""Documents, their mentions, and the linker's answers."""
+
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import Any, Literal, Self
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from knowlink.data.errors import InputError
+from knowlink.data.records import Id, parse
+
+MACHINE = "knowlink"
+MAX_CHARACTERS = 10_000_000
+
+_DOCUMENT_KEYS = frozenset({"id", "text", "lang", "title", "complete", "mentions"})
+_MENTION_KEYS = frozenset({"start", "end", "entity", "type", "source", "probability", "candidates"})
+
+
+class Evidence(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
+    """The labelled mention, name or description that came nearest.
+
+    A labelled mention also has its `document`, its offsets there, and the `sentence` around it.
+    """
+
+    kind: Literal["mention", "name", "description"]
+    text: str | None = None
+    document: str | None = None
+    start: int | None = None
+    end: int | None = None
+    sentence: str | None = None
+
+    def __str__(self) -> str:
+        if self.kind != "mention":
+            return f'{self.kind} "{self.text}"'
+        return f"{self.document}[{self.start}:{self.end}]" + (f' "{self.sentence}"' if self.sentence else "")
+
+    def unquoted(self) -> "Evidence":
+        """Return this evidence without any labelled text, which may be confidential."""
+        return Evidence("mention", None, self.document, self.start, self.end) if self.kind == "mention" else self
+
+
+class Candidate(msgspec.Struct, gc=False):
+    """An entity that a mention may refer to. From `link`, `score` is the probability that it does."""
+
+    entity: str
+    name: str
+    score: float
+    evidence: Evidence
+
+
+class Mention(msgspec.Struct, repr_omit_defaults=True):
+    """A span of a document's text, by Python's string indices, end exclusive.
+
+    `entity` is an id, a list of ids (any is right), None (no entity), or `msgspec.UNSET` (not linked yet).
+    `probability` is the chance that the linker's answer is right, also when the answer is None.
+    """
+
+    start: int
+    end: int
+    entity: Id | list[Id] | UnsetType | None = UNSET
+    type: str | None = None
+    source: str | None = None
+    probability: float | None = None
+    candidates: list[Candidate] = []
+    text: str = ""
+    extra: dict[str, Any] = {}
+
+    @property
+    def ids(self) -> list[str]:
+        """The entity ids, as a list."""
+        return [self.entity] if isinstance(self.entity, str) else list(dict.fromkeys(self.entity or ()))
+
+    @property
+    def is_gold(self) -> bool:
+        """Whether this mention has a label that is not one of knowlink's own answers."""
+        return self.entity is not UNSET and self.source != MACHINE
+
+    def to_dict(self, snippets: bool = False) -> dict[str, Any]:
+        """Return the JSON object, with the candidates still as records."""
+        record: dict[str, Any] = {"start": self.start, "end": self.end}
+        if self.entity is not UNSET:
+            record["entity"] = self.entity
+        if self.type is not None:
+            record["type"] = self.type
+        if self.source is not None:
+            record["source"] = self.source
+        if self.probability is not None:
+            record["probability"] = self.probability
+        if self.probability is not None or self.candidates:
+            record["candidates"] = [
+                c
+                if snippets or c.evidence.kind != "mention"
+                else Candidate(c.entity, c.name, c.score, c.evidence.unquoted())
+                for c in self.candidates
+            ]
+        return record | self.extra
+
+
+class Document(msgspec.Struct, repr_omit_defaults=True):
+    """A text and its mentions; with `mentions` left as None, the linker finds them.
+
+    `complete=False` says that unmarked text may hold mentions too. `extra` holds the keys that knowlink
+    does not know, and `origin` the file and line that the document came from.
+    """
+
+    id: Id
+    text: str
+    mentions: list[Mention] | None = None
+    lang: str | None = None
+    title: str | None = None
+    complete: bool | None = None
+    extra: dict[str, Any] = {}
+    origin: str = ""
+
+    @classmethod
+    def from_dict(cls, record: object, origin: str = "") -> Self:
+        """Check a JSON object. `origin` names its file and line in errors."""
+        mentions = None
+        if isinstance(record, Mapping) and isinstance(record.get("mentions"), list):
+            mentions = [parse(each, Mention, _MENTION_KEYS, origin, "entity") for each in record["mentions"]]
+            record = {**record, "mentions": None}
+        document = parse(record, cls, _DOCUMENT_KEYS, origin)
+        document.mentions, document.origin = mentions, origin
+        return document.checked()
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        """Wrap a bare text, under an id that follows from it."""
+        return cls(f"text-{fingerprint(text):016x}", text)
+
+    def checked(self) -> Self:
+        """Refuse a text that is too long or a span that is outside it, and give each mention its `text`."""
+        length = len(self.text)
+        if length > MAX_CHARACTERS:
+            raise self.error(f"it has {length:,} characters and the limit is {MAX_CHARACTERS:,}; split it")
+        for mention in self.mentions or ():
+            if not 0 <= mention.start < mention.end <= length:
+                fault = "is empty" if mention.end <= mention.start else f"is outside the text's {length} characters"
+                raise self.error(f"the span from {mention.start} to {mention.end} {fault}")
+            mention.text = self.text[mention.start : mention.end]
+        return self
+
+    def error(self, cause: str) -> InputError:
+        """Make an error that names this document and where it came from."""
+        return InputError(f"document {self.id!r}: {cause}", self.origin)
+
+    def to_json(self, snippets: bool = False) -> bytes:
+        """Return one line of JSON. Evidence quotes labelled text only with `snippets`."""
+        mentions = None if self.mentions is None else [mention.to_dict(snippets) for mention in self.mentions]
+        keys = {"lang": self.lang, "title": self.title, "text": self.text, "complete": self.complete}
+        present = {key: value for key, value in (keys | {"mentions": mentions}).items() if value is not None}
+        return msgspec.json.encode({"id": self.id} | present | self.extra)
+
+    def to_dict(self, snippets: bool = False) -> dict[str, Any]:
+        """Return the JSON object. Evidence quotes labelled text only with `snippets`."""
+        return msgspec.json.decode(self.to_json(snippets))
+
+
+DocumentLike = Document | Mapping[str, Any] | str
+
+
+def as_document(value: DocumentLike) -> Document:
+    """Take a document, its JSON object or a bare text, and check it."""
+    if isinstance(value, str):
+        return Document.from_text(value).checked()
+    return value.checked() if isinstance(value, Document) else Document.from_dict(value)
+
+
+def fingerprint(text: str) -> int:
+    """Return a 63-bit hash of a text that is the same in every process."""
+    try:
+        return int.from_bytes(blake2b(text.encode(), digest_size=8).digest()) >> 1
+    except UnicodeEncodeError as error:
+        raise InputError(f"the text is not valid Unicode at character {error.start}") from None
+
+
+def is_english(lang: str) -> bool:
+    """Say whether a language tag, such as `en-GB`, means English."""
+    return lang.strip().lower().replace("_", "-").partition("-")[0] in {"en", "eng", "english"}

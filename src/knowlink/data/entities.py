@@ -1,0 +1,52 @@
+"""An entry of a knowledge base."""
+
+from typing import Any, Self
+
+import msgspec
+
+from knowlink.data.errors import InputError
+from knowlink.data.records import Id, parse
+
+_KEYS = frozenset({"id", "name", "aliases", "description", "types", "relations"})
+
+
+class Entity(msgspec.Struct):
+    """Something that a mention can be linked to. `extra` holds the keys that knowlink does not know."""
+
+    id: Id
+    name: str
+    aliases: list[str] = []
+    description: str = ""
+    types: list[str] = []
+    relations: list[tuple[str, str]] = []
+    extra: dict[str, Any] = {}
+    origin: str = ""
+
+    @classmethod
+    def from_dict(cls, record: object, origin: str = "") -> Self:
+        """Check a JSON object. `origin` names its file and line in errors."""
+        entity = parse(record, cls, _KEYS, origin)
+        entity.origin = origin
+        if not entity.name.strip():
+            raise InputError(f"entity {entity.id!r} has an empty name", origin)
+        return entity
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the JSON object."""
+        optional = {key: getattr(self, key) for key in ("aliases", "description", "types", "relations")}
+        return (
+            {"id": self.id, "name": self.name} | {key: value for key, value in optional.items() if value} | self.extra
+        )
+
+    def merged(self, other: "Entity") -> "Entity":
+        """Combine two records of one id, losing no name; this one's name and description stay."""
+        names = dict.fromkeys([self.name, *self.aliases, other.name, *other.aliases])
+        return Entity(
+            self.id,
+            self.name,
+            list(names)[1:],
+            self.description or other.description,
+            list(dict.fromkeys(self.types + other.types)),
+            list(dict.fromkeys(self.relations + other.relations)),
+            other.extra | self.extra,
+        )

@@ -1,0 +1,36 @@
+"""Progress of long work. The library only reports it; whoever watches decides how to show it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
+Advance = Callable[[int], None]
+Watcher = Callable[[str, int | None], AbstractContextManager[Advance]]
+
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watch(watcher: Watcher) -> Iterator[None]:
+    """Report each task that starts in this block to `watcher`, with its description and total."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+def task(description: str | None, total: int | None = None) -> AbstractContextManager[Advance]:
+    """Open a task, and give the function that advances it. A task with no description is not reported."""
+    watcher = _watcher.get()
+    return watcher(description, total) if watcher and description else nullcontext(lambda _: None)
+
+
+def tracked(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+    """Yield the items as a task."""
+    with task(description, total) as advance:
+        for item in items:
+            yield item
+            advance(1)

@@ -1,0 +1,34 @@
+"""What documents and entities share: checking a JSON object against a typed record."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from knowlink.data.errors import InputError
+
+Id = Annotated[str, msgspec.Meta(min_length=1)]
+R = TypeVar("R", bound=msgspec.Struct)
+
+
+def parse(record: object, kind: type[R], keys: frozenset[str], origin: str, nullable: str = "") -> R:
+    """Check the known `keys` of a JSON object, and keep the others in the result's `extra`.
+
+    A known key that is null counts as absent, as table tools write it, unless it is the `nullable` one.
+    """
+    if not isinstance(record, Mapping):
+        raise InputError(f"expected a JSON object for each {kind.__name__.lower()}", origin)
+    known: dict[str, Any] = {}
+    extra: dict[str, Any] = {}
+    for key, value in record.items():
+        if key in keys:
+            if value is not None or key == nullable:
+                known[key] = value
+        elif (meant := str(key).strip().lower()) in keys and meant not in record:
+            raise InputError(f"the key {key!r} must be written {meant!r}", origin)
+        else:
+            extra[key] = value
+    try:
+        return msgspec.convert(known | {"extra": extra}, kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"bad {kind.__name__.lower()}: {error}", origin) from None

@@ -1,0 +1,77 @@
+"""Read and write files of documents and entities."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from knowlink.data.documents import Document, DocumentLike, as_document
+from knowlink.data.entities import Entity
+from knowlink.data.errors import InputError
+from knowlink.formats import jsonl, text
+from knowlink.formats.files import PathLike, bare_suffix, display_name, reading, writing
+
+DocumentSource = PathLike | Iterable[PathLike | Document | Mapping[str, Any]]
+EntitySource = PathLike | Iterable[PathLike | Entity | Mapping[str, Any]]
+
+_READERS = {"jsonl": jsonl.read_documents, "text": text.read_whole, "lines": text.read_lines}
+_SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".txt": "text", ".md": "text"}
+_OPENS_LIKE_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?(\{\s*("|\Z)|\Z)')
+
+
+def read_documents(path: PathLike, format: str | None = None) -> Iterator[Document]:
+    """Stream the documents of a file, or of standard input for `-`.
+
+    Args:
+        path: The file, which may be compressed (.gz, .bz2, .xz).
+        format: `jsonl`, `text` (one document) or `lines` (one a line). By default it follows from the
+            file's name, or else from its first bytes.
+    """
+    if format is not None and format not in _READERS:
+        raise InputError(f"unknown format {format!r}; choose from {', '.join(_READERS)}")
+    with reading(path) as stream:
+        format = format or _SUFFIXES.get(bare_suffix(path))
+        format = format or ("jsonl" if _OPENS_LIKE_JSON.match(stream.peek(64)) else "text")
+        yield from _READERS[format](stream, display_name(path))
+
+
+def read_entities(path: PathLike) -> Iterator[Entity]:
+    """Stream the entities of a knowledge base in JSON lines, which must hold at least one."""
+    with reading(path) as stream:
+        entities = jsonl.read_entities(stream, display_name(path))
+        if (first := next(entities, None)) is None:
+            raise InputError("the knowledge base is empty", display_name(path))
+        yield first
+        yield from entities
+
+
+def write_documents(path: PathLike, documents: Iterable[DocumentLike], snippets: bool = False) -> int:
+    """Write JSON lines, to standard output for `-`, and return how many. A file appears whole or not at all.
+
+    Evidence quotes labelled text only with `snippets`.
+    """
+    count = 0
+    with writing(path) as stream:
+        for document in documents:
+            stream.write(as_document(document).to_json(snippets) + b"\n")
+            count += 1
+    return count
+
+
+def _items(source: Any) -> Iterable[Any]:
+    return [source] if isinstance(source, str | os.PathLike | Mapping | Document | Entity) else source or ()
+
+
+def documents_in(source: DocumentSource | None) -> Iterator[Document]:
+    """Stream the documents of a file, or of any mix of files, documents and their JSON objects."""
+    for item in _items(source):
+        yield from read_documents(item) if isinstance(item, str | os.PathLike) else [as_document(item)]
+
+
+def entities_in(source: EntitySource | None) -> Iterator[Entity]:
+    """Stream the entities of a file, or of any mix of files, entities and their JSON objects."""
+    for item in _items(source):
+        if isinstance(item, str | os.PathLike):
+            yield from read_entities(item)
+        else:
+            yield Entity.from_dict(item.to_dict(), item.origin) if isinstance(item, Entity) else Entity.from_dict(item)

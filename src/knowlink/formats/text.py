@@ -1,0 +1,37 @@
+"""Plain text, as one document or as one a line."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from knowlink.data.documents import MAX_CHARACTERS, Document
+from knowlink.data.errors import InputError
+from knowlink.formats.files import STANDARD_STREAM, decode, display_name, numbered_lines
+
+_MAX_BYTES = 4 * MAX_CHARACTERS
+
+
+def _document(text: str, name: str, suffix: str = "") -> Document:
+    if "\0" in text:
+        raise InputError("this is not UTF-8 text: it holds NUL bytes", name + suffix)
+    # Standard input has no name, and one fixed id would clash as soon as two of its texts were labelled.
+    piped = name == display_name(STANDARD_STREAM)
+    document = Document.from_text(text) if piped else Document(Path(name).name + suffix, text)
+    document.origin = name + suffix
+    return document.checked()
+
+
+def read_whole(stream: IO[bytes], name: str) -> Iterator[Document]:
+    """Read the file as one document, line ends and all."""
+    data = stream.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES or len(text := decode(data, name)) > MAX_CHARACTERS:
+        raise InputError(
+            f"a document may have {MAX_CHARACTERS:,} characters; split it, or use the format 'lines'", name
+        )
+    yield _document(text, name)
+
+
+def read_lines(stream: IO[bytes], name: str) -> Iterator[Document]:
+    """Read each line as a document, blank ones too, so that the output lines up with the input."""
+    for number, line in numbered_lines(stream, name):
+        yield _document(line.rstrip("\r\n"), name, f":{number}")

@@ -1,0 +1,140 @@
+"""The edits of an index: each changes the records, and then derives what search needs from them."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import tee
+
+import msgspec
+
+from knowlink.data import progress
+from knowlink.data.documents import Document, is_english
+from knowlink.data.entities import Entity
+from knowlink.data.errors import InputError
+from knowlink.encode.encoder import Encoder
+from knowlink.formats.files import PathLike, display_name
+from knowlink.link.calibration import calibrate
+from knowlink.link.indexing import Indexer
+from knowlink.link.pipeline import Pipeline
+from knowlink.link.rank.model import load_model
+from knowlink.link.store.database import State
+from knowlink.link.store.folder import Edit, Generation
+from knowlink.link.store.records import stored_documents
+from knowlink.link.views import Views
+
+
+def named(source: object) -> str:
+    """Return what errors call a source, if it is a file."""
+    return display_name(source) if isinstance(source, str | os.PathLike) else ""
+
+
+def _foreign(document: Document) -> InputError:
+    return document.error(
+        f"its lang is {document.lang!r}, but the index is for English only; build one with --lang mul"
+    )
+
+
+def admitted(documents: Iterable[Document], state: State) -> Iterator[Document]:
+    """Pass documents on, but refuse other languages in an English index, where answers would be silently wrong."""
+    for document in documents:
+        if state.english and document.lang and not is_english(document.lang):
+            raise _foreign(document)
+        yield document
+
+
+def _put(edit: Edit, entities: Iterable[Entity], documents: Iterable[Document], replace_text: bool = False) -> None:
+    for entity in progress.tracked(entities, "Reading entities"):
+        edit.records.put_entity(entity)
+    for document in progress.tracked(_labelled(documents), "Reading documents"):
+        edit.records.put_document(document, replace_text)
+
+
+def _labelled(documents: Iterable[Document]) -> Iterator[Document]:
+    """Pass documents on, but refuse a set with no `mentions` or no `entity` at all: the keys have other names."""
+    first, usable = None, False
+    for document in documents:
+        first = first or document
+        usable |= any(mention.entity is not msgspec.UNSET for mention in document.mentions or ())
+        usable |= document.mentions == []
+        yield document
+    if first and not usable:
+        raise InputError(
+            'no document has labels: each needs "mentions", with "start", "end" and "entity"', first.origin
+        )
+
+
+def set_dev(edit: Edit, documents: Iterable[Document]) -> None:
+    """Replace the dev documents."""
+    edit.records.set_dev(_labelled(documents))
+
+
+def fill(
+    edit: Edit,
+    entities: Iterable[Entity],
+    corpus: Iterable[Document],
+    dev: Iterable[Document] | None,
+    encoder: PathLike | None,
+) -> None:
+    """Fill a new index. All the input is read and checked before the long work of encoding begins."""
+    from knowlink.encode import export  # Slow to import, and only building needs it.
+
+    state = edit.state
+    languages: dict[bool | None, Document] = {}
+
+    def noted(documents: Iterable[Document]) -> Iterator[Document]:
+        for document in documents:
+            languages.setdefault(is_english(document.lang) if document.lang else None, document)
+            yield document
+
+    _put(edit, entities, noted(corpus))
+    set_dev(edit, noted(dev or ()))
+    if not edit.records.changes.entities:
+        raise InputError("nothing to index: give a knowledge base, or a corpus with labelled mentions")
+    english = is_english(state.lang) if state.lang else languages.keys() == {True}
+    state.encoder = (part := edit.new_part("encoder")).name
+    export.install_encoder(os.fspath(encoder or (export.ENGLISH if english else export.MULTILINGUAL)), part)
+    with closing(Encoder(part)) as loaded:
+        state.english = loaded.manifest.english_only or (english and bool(state.lang))
+        if state.english and False in languages:
+            raise _foreign(languages[False])
+        Indexer(edit, views := Views(loaded), None).run()
+        refit(edit, views)
+
+
+def refit(edit: Edit, views: Views) -> int:
+    """Fit the model on the index as it now is, and return on how many labels."""
+    model = calibrate(edit.db, edit.preview().snapshot, views)
+    edit.set_model(model and msgspec.json.encode(model))
+    return model.examples if model else 0
+
+
+def add(
+    edit: Edit,
+    before: Generation,
+    views: Views,
+    entities: Iterable[Entity],
+    corpus: Iterable[Document],
+    replace_text: bool,
+) -> None:
+    """Add entities and labels, noting as corrections those that go against what the index would have answered."""
+    records = edit.records
+    _put(edit, entities, admitted(corpus, edit.state), replace_text)
+    numbers = records.touched_documents()
+    labelled, copies = tee(stored.labelled(records.first_number) for stored in stored_documents(edit.db, numbers))
+    answers = Pipeline(before.snapshot, views, load_model(before.model), candidates=1).link_many(copies)
+    for linked, number, document in zip(
+        progress.tracked(answers, "Checking labels", len(numbers)), numbers, labelled, strict=True
+    ):
+        for label, answer in zip(document.mentions or (), linked.mentions or (), strict=True):
+            if answer.entity not in (label.ids or [None]):
+                records.mark_correction(number, label.start, label.end)
+    Indexer(edit, views, before.snapshot).run()
+
+
+def remove(edit: Edit, before: Generation, views: Views, entities: list[str], documents: list[str]) -> None:
+    """Remove entities and documents."""
+    for id in entities:
+        edit.records.remove_entity(id)
+    for id in documents:
+        edit.records.remove_document(id)
+    Indexer(edit, views, before.snapshot).run()

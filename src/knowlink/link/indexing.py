@@ -1,0 +1,179 @@
+"""Derive searchable entries from the records that an edit has changed."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+import marisa_trie
+import msgspec
+
+from knowlink.data import progress
+from knowlink.data.arrays import Array
+from knowlink.data.documents import fingerprint
+from knowlink.link.rank.retrieval import name_vectors
+from knowlink.link.store.entries import NIL, Context, EntityEntry, Entries, Kind, Pin, Row, Sighting
+from knowlink.link.store.folder import Edit
+from knowlink.link.store.records import Label, StoredDocument, stored_documents
+from knowlink.link.store.segment import key_trie
+from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.text.matching import find_names, form, unmarked_spans
+from knowlink.link.text.names import Name, read_name
+from knowlink.link.text.sites import Reading, Site
+from knowlink.link.views import Views
+
+SEGMENT_ROWS = 1_000_000
+
+_CONTEXTS_AT_ONCE = 4096
+
+
+class Indexer:
+    """Turns one edit's new records into entries. `before` is the index as it was, or None for a new one."""
+
+    def __init__(self, edit: Edit, views: Views, before: Snapshot | None) -> None:
+        self._edit, self._views, self._before = edit, views, before
+        self._db, self._since = edit.db, edit.records.first_number
+        self._tries = [segment.keys for segment in before.segments] if before else []
+        self._entries = Entries()
+
+    def run(self) -> None:
+        """Add the entries to the edit."""
+        self._add_knowledge_base()
+        self._add_corpus_entities()
+        documents = self._edit.records.touched_documents()
+        self._add_labels(documents)
+        self._encode_names()
+        tries = [*self._tries, key_trie(row.name.key for row in self._entries.rows)] if documents else []
+        for stored in progress.tracked(stored_documents(self._db, documents), "Learning to detect", len(documents)):
+            self._entries.sightings += _sightings(stored, tries)
+        with progress.task("Building the search"):
+            self._edit.append(self._entries)
+
+    def _add_knowledge_base(self) -> None:
+        query = "SELECT number, source, record FROM entities WHERE source >= ? AND record IS NOT NULL ORDER BY source"
+        described: list[tuple[Context, str]] = []
+        for number, source, record in progress.tracked(self._db.execute(query, [self._since]), "Reading names"):
+            entity = msgspec.json.decode(record, type=_Names)
+            names = [read_name(text) for text in dict.fromkeys([entity.name, *entity.aliases]) if text.strip()]
+            self._entries.entities.append(EntityEntry(number, entity.id, entity.name, entity.types, len(names)))
+            for place, name in enumerate(names):
+                self._entries.rows.append(Row(source, number, NIL, Kind.ALIAS if place else Kind.PREFERRED, 0, name))
+            if entity.description.strip():
+                described.append((Context(source, number, NIL, names[0].hash, entity.description), entity.name))
+            if len(self._entries.rows) >= SEGMENT_ROWS:
+                self._add_descriptions(described)
+                self._flush()
+                described = []
+        self._add_descriptions(described)
+
+    def _add_descriptions(self, described: list[tuple[Context, str]]) -> None:
+        named = [(name, context.text) for context, name in described]
+        self._add_contexts(
+            [context for context, _ in described], *self._views.descriptions(named, "Encoding descriptions")
+        )
+
+    def _add_corpus_entities(self) -> None:
+        """Name an entity that has no record after its commonest mention, and drop it with its last label."""
+        for number in sorted(self._edit.records.relabelled):
+            query = "SELECT id FROM entities WHERE number = ? AND record IS NULL"
+            if not (known := self._db.execute(query, [number]).fetchone()):
+                continue
+            query = "SELECT text, type FROM labels WHERE entity = ? ORDER BY source"
+            if labels := self._db.execute(query, [number]).fetchall():
+                name = Counter(text for text, _ in labels).most_common(1)[0][0]
+                types = tuple(sorted({kind for _, kind in labels if kind}))
+                self._entries.entities.append(EntityEntry(number, known[0], name, types, 0))
+            else:
+                self._edit.records.drop_entity(number)
+
+    def _add_labels(self, documents: list[int]) -> None:
+        beyond_cap = set() if self._before else self._beyond_cap()
+        total = self._db.execute("SELECT count(*) FROM labels WHERE source >= ?", [self._since]).fetchone()[0]
+        labelled = self._new_labels(documents)
+        with progress.task("Encoding labelled mentions", total) as advance:
+            while batch := list(islice(labelled, _CONTEXTS_AT_ONCE)):
+                contexts, sites = [], []
+                for stored, label, site, weight in batch:
+                    owners = label.source, label.entity, stored.number
+                    id, span = stored.document.id, (label.start, label.end)
+                    if label.source in beyond_cap:
+                        continue
+                    kind = Kind.LABEL if label.gold else Kind.GUESS
+                    self._entries.rows.append(Row(*owners, kind, weight * label.gold, site.name))
+                    if site.short and label.gold:
+                        self._entries.rows.append(Row(*owners, Kind.SHORT_FORM, weight, site.short))
+                    sentence, flags = site.window[0].strip(), (bool(label.gold), bool(label.correction))
+                    contexts.append(Context(*owners, site.name.hash, site.surface, sentence, id, *span, *flags))
+                    sites.append(site)
+                self._add_contexts(contexts, self._views.cheap(sites), self._views.full(sites))
+                advance(len(batch))
+                if len(self._entries.rows) >= SEGMENT_ROWS:
+                    self._flush()
+
+    def _new_labels(self, documents: list[int]) -> Iterator[tuple[StoredDocument, Label, Site, float]]:
+        """Pin each new label of a person's, and yield every new label with its site and its share of its span."""
+        for stored in stored_documents(self._db, documents):
+            labels = [label for label in stored.labels if label.source >= self._since]
+            id, text = stored.document.id, fingerprint(stored.document.text)
+            self._entries.pins += [
+                Pin(label.source, label.entity, stored.number, text, label.start, label.end, id)
+                for label in labels
+                if label.gold
+            ]
+            sharing = Counter((label.start, label.end) for label in labels)
+            sites = Reading(stored.document.text).sites((label.start, label.end, label.type) for label in labels)
+            for label, site in zip(labels, sites, strict=True):
+                yield stored, label, site, 1 / sharing[label.start, label.end]
+
+    def _beyond_cap(self) -> set[int]:
+        """Choose the labels that a reproducible, uniform sample of each entity's leaves out; a person's go last."""
+        cap, left_out = self._edit.state.max_mentions, set()
+        crowded = "SELECT entity FROM labels WHERE entity != ? GROUP BY entity HAVING count(*) > ?"
+        query = "SELECT labels.source, gold, id, start FROM labels JOIN documents ON document = number WHERE entity = ?"
+        for entity in self._db.execute(crowded, [NIL, cap]).fetchall():
+            labels = self._db.execute(query, entity)
+            drawn = sorted((not gold, fingerprint(f"{start} {id}"), source) for source, gold, id, start in labels)
+            left_out.update(source for *_, source in drawn[cap:])
+        return left_out
+
+    def _add_contexts(self, contexts: list[Context], cheap: Array, full: Array) -> None:
+        self._entries.contexts += contexts
+        self._entries.cheap_vectors += cheap.tobytes()
+        self._entries.full_vectors += full.tobytes()
+
+    def _encode_names(self) -> None:
+        spoken: dict[str, Name] = {}
+        for row in self._entries.rows:
+            # "Staghorn calculi" speaks for its bag rather than "Calculi, staghorn".
+            if (held := spoken.get(row.name.bag)) is None or ("," in held.text and "," not in row.name.text):
+                spoken[row.name.bag] = row.name
+        self._entries.bags = list(spoken)
+        vectors = name_vectors(self._before, self._views, list(spoken.values()), "Encoding names")
+        self._entries.name_vectors = bytearray(vectors.tobytes())
+
+    def _flush(self) -> None:
+        self._encode_names()
+        self._tries.append(key_trie(row.name.key for row in self._entries.rows))
+        self._edit.append(self._entries)
+        self._entries = Entries()
+
+
+class _Names(msgspec.Struct):
+    """The part of an entity's record that is indexed."""
+
+    id: str
+    name: str
+    aliases: tuple[str, ...] = ()
+    description: str = ""
+    types: tuple[str, ...] = ()
+
+
+def _sightings(stored: StoredDocument, tries: list[marisa_trie.Trie]) -> list[Sighting]:
+    text = stored.document.text
+    marked = {(label.start, label.end) for label in stored.labels if label.gold}
+    unmarked = unmarked_spans(text, marked, find_names(text, tries)) if stored.complete else []
+    tallies: list[Counter[int]] = [Counter(), Counter()]
+    for tally, spans in zip(tallies, (marked, unmarked), strict=True):
+        for surface, times in Counter(text[start:end] for start, end in spans).items():
+            tally[form(read_name(surface))] += times
+    forms = sorted(tallies[0].keys() | tallies[1].keys())
+    return [Sighting(stored.source, stored.number, each, tallies[0][each], tallies[1][each]) for each in forms]

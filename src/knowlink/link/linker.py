@@ -1,0 +1,279 @@
+"""The class that users meet."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import tee
+from pathlib import Path
+from threading import Lock
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from knowlink.data import progress
+from knowlink.data.documents import Candidate, Document, DocumentLike, Mention, as_document, fingerprint
+from knowlink.data.errors import InputError
+from knowlink.encode.encoder import Encoder
+from knowlink.formats import DocumentSource, EntitySource, documents_in, entities_in
+from knowlink.formats.files import PathLike
+from knowlink.link import editing, neighbours
+from knowlink.link.evaluation import Scorer, Seen
+from knowlink.link.pipeline import Pipeline
+from knowlink.link.rank.model import load_model
+from knowlink.link.store import folder
+from knowlink.link.store.database import FORMAT
+from knowlink.link.store.records import Changes
+from knowlink.link.text.sites import Reading
+from knowlink.link.views import Views
+
+MAX_CANDIDATES = 1000
+
+logger = logging.getLogger(__name__)
+
+
+def _listed(values: str | Iterable[str] | None) -> list[str]:
+    return [values] if isinstance(values, str) else list(dict.fromkeys(values or ()))
+
+
+def _check_count(count: int) -> None:
+    if not 1 <= count <= MAX_CANDIDATES:
+        raise InputError(f"the number of candidates must be from 1 to {MAX_CANDIDATES}, not {count}")
+
+
+class Linker:
+    """Links mentions to the entities of an index on disk.
+
+    Each call reads the index as it is at that moment, so an edit by any process counts from the next call.
+    One linker may be shared between threads.
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).expanduser()
+        self._reader = folder.Reader(self.path.resolve() if self.path.exists() else self.path)
+        self._lock = Lock()
+        self._loaded: tuple[str, Views] | None = None
+        self._views(self._latest())
+
+    @classmethod
+    def open(cls, path: PathLike) -> Self:
+        """Open an index."""
+        return cls(path)
+
+    @classmethod
+    def build(
+        cls,
+        path: PathLike,
+        kb: EntitySource | None = None,
+        corpus: DocumentSource | None = None,
+        *,
+        dev: DocumentSource | None = None,
+        encoder: PathLike | None = None,
+        lang: str | None = None,
+        max_mentions: int = 1000,
+        overwrite: bool = False,
+    ) -> Self:
+        """Build an index, and open it. Each source is a file, or an iterable of files, records or JSON objects.
+
+        Args:
+            path: The index's folder.
+            kb: The knowledge base.
+            corpus: Labelled documents. One of `kb` and `corpus` is enough.
+            dev: Labelled documents that calibrate the probabilities, and are never indexed.
+            encoder: A Hugging Face model's name or folder. The default is an English model if `lang` or all the
+                documents say English, and a multilingual one otherwise.
+            lang: The language of all the text, if it has only one.
+            max_mentions: The most labelled mentions to index for one entity, as a reproducible sample.
+            overwrite: Replace an index that is already there, once the new one is whole.
+        """
+        if max_mentions < 1:
+            raise InputError(f"the cap on mentions per entity must be at least 1, not {max_mentions}")
+        with folder.creating(Path(path).expanduser(), overwrite) as edit:
+            edit.state.lang, edit.state.max_mentions = lang, max_mentions
+            editing.fill(
+                edit, entities_in(kb), documents_in(corpus), None if dev is None else documents_in(dev), encoder
+            )
+        return cls(path)
+
+    def link(
+        self,
+        document: DocumentLike,
+        *,
+        detect: bool = False,
+        exhaustive: bool = False,
+        types: str | Iterable[str] | None = None,
+        candidates: int = 10,
+    ) -> Document:
+        """Return a linked copy of a document, of its JSON object or of a bare text.
+
+        Args:
+            document: What to link. If it has no list of mentions, they are detected.
+            detect: Ignore the given mentions, and detect them.
+            exhaustive: Run the encoder over the context of every mention, not only of those in doubt.
+            types: Answer only with entities that have one of these types.
+            candidates: How many candidates to list for each mention.
+        """
+        return next(
+            self.link_many([document], detect=detect, exhaustive=exhaustive, types=types, candidates=candidates)
+        )
+
+    def link_many(
+        self,
+        documents: Iterable[DocumentLike],
+        *,
+        detect: bool = False,
+        exhaustive: bool = False,
+        types: str | Iterable[str] | None = None,
+        candidates: int = 10,
+    ) -> Iterator[Document]:
+        """Link a stream lazily, in batches and in order, with the options of `link` and the same answers."""
+        if isinstance(documents, str | dict | Document | Path):
+            raise InputError("link_many takes many documents; use link for one, or read_documents for a file")
+        _check_count(candidates)
+        generation = self._latest()
+        snapshot = generation.snapshot.of_types(wanted) if (wanted := _listed(types)) else generation.snapshot
+        pipeline = Pipeline(
+            snapshot, self._views(generation), load_model(generation.model), detect, exhaustive, candidates
+        )
+        return pipeline.link_many(editing.admitted(map(as_document, documents), generation.state))
+
+    def nearest(
+        self,
+        document: DocumentLike,
+        start: int = 0,
+        end: int | None = None,
+        *,
+        count: int = 10,
+        per_entity: bool = True,
+    ) -> list[Candidate]:
+        """Return the names, labelled mentions and descriptions nearest to a span, with cosines as their scores.
+
+        The span is the whole text by default. With `per_entity`, each entity appears once, with its nearest row.
+        """
+        _check_count(count)
+        generation, document = self._latest(), as_document(document)
+        end = len(document.text) if end is None else end
+        (document,) = editing.admitted([replace(document, mentions=[Mention(start, end)]).checked()], generation.state)
+        (site,) = Reading(document.text).sites([(start, end, None)])
+        return neighbours.nearest(generation.snapshot, self._views(generation), site, count, per_entity)
+
+    def label(self, document: DocumentLike, start: int, end: int, entity: str | Sequence[str] | None) -> Changes:
+        """Say which entity a span refers to, or None for no entity. It counts from the next call.
+
+        The document's other mentions are ignored, and it is not taken to say that its other text holds none.
+        """
+        record = replace(as_document(document), mentions=None, complete=False).to_dict()
+        return self.add(corpus=[record | {"mentions": [{"start": start, "end": end, "entity": entity}]}])
+
+    def add(
+        self, kb: EntitySource | None = None, corpus: DocumentSource | None = None, *, replace: bool = False
+    ) -> Changes:
+        """Add entities and labelled documents, all of them or, on an error, none.
+
+        An entity takes the place of one with the same id. A known document's labels merge by span.
+        A known document id with another text is refused unless `replace` is set, which drops its old labels.
+        """
+        with folder.editing(self._reader.folder) as edit:
+            before = self._latest()
+            editing.add(edit, before, self._views(before), entities_in(kb), documents_in(corpus), replace)
+        return edit.records.changes
+
+    def remove(
+        self, entities: str | Iterable[str] | None = None, documents: str | Iterable[str] | None = None
+    ) -> Changes:
+        """Remove entities and documents by id, each with its labels. An unknown id is an error, and removes nothing."""
+        with folder.editing(self._reader.folder) as edit:
+            before = self._latest()
+            editing.remove(edit, before, self._views(before), _listed(entities), _listed(documents))
+        return edit.records.changes
+
+    def calibrate(self, dev: DocumentSource | None = None) -> int:
+        """Refit the probabilities and detection, and return on how many labels; too few leave the shipped model.
+
+        `dev` takes the place of the index's dev documents.
+        """
+        with folder.editing(self._reader.folder) as edit:
+            if dev is not None:
+                editing.set_dev(edit, editing.admitted(documents_in(dev), edit.state))
+            return editing.refit(edit, self._views(self._latest()))
+
+    def evaluate(self, gold: DocumentSource, *, detect: bool = False, exhaustive: bool = False) -> dict[str, Any]:
+        """Link labelled documents, and return percentages, as docs/usage.md defines them.
+
+        Documents whose text is in the index would score too well, so they are scored apart, under `indexed`.
+        """
+        with self._reader.reading() as (db, _):
+            seen = Seen.read(db)
+            indexed, dev = (
+                {text for (text,) in db.execute(f"SELECT fingerprint FROM {t}")} for t in ("documents", "dev")
+            )
+        fresh, known, in_dev = Scorer(seen), Scorer(seen), 0
+        labelled = (d for d in documents_in(gold) if d.mentions == [] or any(m.is_gold for m in d.mentions or ()))
+        documents, copies = tee(labelled)
+        linked = self.link_many(copies, detect=detect, exhaustive=exhaustive)
+        for answered, document in zip(progress.tracked(linked, "Evaluating"), documents, strict=True):
+            text = fingerprint(document.text)
+            (known if text in indexed else fresh).add(document, answered)
+            in_dev += text in dev
+        if not fresh.mentions + known.mentions:
+            raise InputError(
+                "there are no labels to score against; knowlink's own answers do not count", editing.named(gold)
+            )
+        if in_dev:
+            logger.warning("%d of these documents calibrated the index, so their figures are optimistic", in_dev)
+        return fresh.figures() | ({"indexed": known.figures()} if known.documents else {})
+
+    def info(self) -> dict[str, Any]:
+        """Return the index's settings and sizes."""
+        with self._reader.reading() as (db, generation):
+            state, snapshot, _ = generation
+            counts = {
+                name: db.execute(f"SELECT count(*) FROM {source}").fetchone()[0]
+                for name, source in {
+                    "entities": "entities",
+                    "documents": "documents",
+                    "labels": "(SELECT DISTINCT document, start, end FROM labels)",
+                    "dev_documents": "dev",
+                }.items()
+            }
+        rows, contexts = snapshot.column("rows"), snapshot.contexts[snapshot.visible(snapshot.contexts)]
+        described = int((contexts["document"] == 0).sum())
+        return counts | {
+            "names": int((snapshot.visible(rows) & (rows["document"] == 0)).sum()),
+            "descriptions": described,
+            "indexed_mentions": len(contexts) - described,
+            "max_mentions": state.max_mentions,
+            "types": sorted(snapshot.types),
+            "encoder": self._views(generation).encoder.manifest.name,
+            "lang": "en" if state.english else state.lang,
+            "calibrated_on": load_model(generation.model).examples,
+            "search": "compressed" if any(len(s.arrays["name_search"]) for s in snapshot.segments) else "exact",
+            "segments": len(state.segments),
+            "bytes": sum(file.stat().st_size for file in self._reader.folder.rglob("*") if file.is_file()),
+            "format": FORMAT,
+            "generation": state.generation,
+        }
+
+    def close(self) -> None:
+        """Let go of the index's files and the encoder's threads."""
+        self._reader.close()
+        if self._loaded:
+            self._loaded[1].encoder.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Linker({str(self.path)!r})"
+
+    def _latest(self) -> folder.Generation:
+        with self._reader.reading() as (_, generation):
+            return generation
+
+    def _views(self, generation: folder.Generation) -> Views:
+        """Load the encoder, and again if the index has been rebuilt with another."""
+        with self._lock:
+            if not self._loaded or self._loaded[0] != generation.state.encoder:
+                self._loaded = generation.state.encoder, Views(Encoder(self._reader.folder / generation.state.encoder))
+            return self._loaded[1]

@@ -1,0 +1,113 @@
+"""Link a stream of documents against one generation of an index."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import TypeVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from knowlink.data.documents import MACHINE, Candidate, Document, Evidence, Mention, fingerprint
+from knowlink.link.detection import Span, detect
+from knowlink.link.rank.answers import DECIMALS, Answer, answer, identities
+from knowlink.link.rank.model import Model
+from knowlink.link.rank.stages import CANDIDATES, Batch
+from knowlink.link.store.entries import NIL
+from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.text.sites import Reading, Site
+from knowlink.link.views import Views
+
+T = TypeVar("T")
+
+_CHARACTERS_A_BATCH = 400_000
+_DOCUMENT_OVERHEAD = 100
+_SITES_A_BATCH = 4096
+_SITES_A_PASSAGE = 1024
+
+
+def batched(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:
+    """Gather items until their sizes reach a limit."""
+    batch, total = [], 0
+    for item in items:
+        batch.append(item)
+        if (total := total + size(item)) >= limit:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
+
+
+def batches(
+    snapshot: Snapshot, views: Views, documents: Iterable[list[Site]], count: int = CANDIDATES
+) -> Iterator[Batch]:
+    """Batch each document's sites. A long document is cut at places that depend on it alone."""
+    passages = (sites[n : n + _SITES_A_PASSAGE] for sites in documents for n in range(0, len(sites), _SITES_A_PASSAGE))
+    return (Batch(snapshot, views, batch, count) for batch in batched(passages, len, _SITES_A_BATCH))
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """All that one call of `link` needs."""
+
+    snapshot: Snapshot
+    views: Views
+    model: Model
+    detect: bool = False
+    exhaustive: bool = False
+    candidates: int = CANDIDATES
+
+    def link_many(self, documents: Iterable[Document]) -> Iterator[Document]:
+        """Link documents lazily, in order."""
+        for batch in batched(documents, lambda document: len(document.text) + _DOCUMENT_OVERHEAD, _CHARACTERS_A_BATCH):
+            yield from self._link(batch)
+
+    def _link(self, documents: list[Document]) -> Iterator[Document]:
+        readings, pins = [Reading(document.text) for document in documents], self._pins(documents)
+        spans = [[(mention, 1.0) for mention in document.mentions or ()] for document in documents]
+        if open_ended := [n for n, document in enumerate(documents) if self.detect or document.mentions is None]:
+            found = detect(
+                self.snapshot, self.model, [readings[n] for n in open_ended], [list(pins[n]) for n in open_ended]
+            )
+            for n, chances in zip(open_ended, found, strict=True):
+                spans[n] = [(Mention(*span), chance) for span, chance in chances.items()]
+        sites = [
+            reading.sites((m.start, m.end, m.type) for m, _ in each)
+            for reading, each in zip(readings, spans, strict=True)
+        ]
+        answers = chain.from_iterable(
+            answer(batch, self.model, self.candidates, self.exhaustive)
+            for batch in batches(self.snapshot, self.views, sites, self.candidates)
+        )
+        for document, given, read, pinned in zip(documents, spans, sites, pins, strict=True):
+            mentions = []
+            for (mention, chance), site, result in zip(given, read, islice(answers, len(read)), strict=True):
+                if pinned and (pin := pinned.get((site.start, site.end))) is not None:
+                    result = self._pinned(site, pin, result)
+                probability = result.probability if chance == 1 else round(result.probability * chance, DECIMALS)
+                fields = result.entity, mention.type, MACHINE, probability, result.candidates, site.surface
+                mentions.append(Mention(site.start, site.end, *fields, dict(mention.extra)))
+            yield replace(document, mentions=mentions)
+
+    def _pins(self, documents: Sequence[Document]) -> list[dict[Span, int]]:
+        """For each document, the newest label of each span that has been labelled in that very text."""
+        owners, ids = self.snapshot.find(
+            "pin_fingerprints", np.array([fingerprint(d.text) for d in documents], np.int64)
+        )
+        pins = self.snapshot.take("pins", ids)
+        order = np.argsort(pins["source"])
+        found: list[dict[Span, int]] = [{} for _ in documents]
+        for place in order[self.snapshot.visible(pins)[order]]:
+            found[owners[place]][int(pins["start"][place]), int(pins["end"][place])] = int(ids[place])
+        return found
+
+    def _pinned(self, site: Site, pin: int, unpinned: Answer) -> Answer:
+        entity = self.snapshot.take("pins", np.array([pin]))["entity"]
+        others = [replace(candidate, score=0.0) for candidate in unpinned.candidates]
+        if entity[0] == NIL:
+            return Answer(None, 1.0, others)
+        (id,), (name,) = identities(self.snapshot, entity)
+        document = self.snapshot.strings("pin_documents", np.array([pin]))[0]
+        evidence = Evidence("mention", site.surface, document, site.start, site.end, site.window[0].strip())
+        ranked = [Candidate(id, name, 1.0, evidence), *(other for other in others if other.entity != id)]
+        return Answer(id, 1.0, ranked[: self.candidates])

@@ -1,0 +1,1 @@
+"""The four stages that take a mention to an answer."""

@@ -1,0 +1,93 @@
+"""Stages 2 and 3: compare a mention's surroundings with each candidate's labelled mentions and description."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from knowlink.data.arrays import Array, Runs, expand, offsets
+from knowlink.encode.vectors import widen
+from knowlink.link.rank.shortlist import OTHER, Signals
+from knowlink.link.store.snapshot import Snapshot, context_group
+
+_NEWEST_CONTEXTS = 256
+_SCORES_AT_ONCE = 2**20
+_VOTE_TEMPERATURE = 0.05
+
+
+class Likeness(NamedTuple):
+    """For each outcome, how its contexts compare with the mention's two vectors.
+
+    Attributes:
+        count: How many contexts it has.
+        best, mean: (outcomes, 2) cosines, or 0 without contexts.
+        vote: A soft count of the contexts that are about as near as the best, by the first vector.
+        nearest: The id of the nearest context, preferring those of the outcome's own name, or -1.
+    """
+
+    count: Array
+    best: Array
+    mean: Array
+    vote: Array
+    nearest: Array
+
+
+def compare(snapshot: Snapshot, column: str, vectors: Array, site: Array, entity: Array, bag: Array) -> Likeness:
+    """Compare `vectors[site]` (2, width) with the vectors in `column` of each entity's newest contexts."""
+    keys, ids = snapshot.context_groups
+    group = context_group(entity, bag)
+    firsts = np.searchsorted(keys, group)
+    counts = np.minimum(np.searchsorted(keys, group, "right") - firsts, _NEWEST_CONTEXTS) * (entity != OTHER)
+    size = len(entity)
+    likeness = Likeness(counts, np.zeros((size, 2)), np.zeros((size, 2)), np.zeros(size), np.full(size, -1))
+    order = np.flatnonzero(counts)
+    order = order[np.argsort(firsts[order], kind="stable")]
+    wide, scale = widen(vectors)
+    for part in np.split(order, Runs(np.cumsum(counts[order]) // _SCORES_AT_ONCE).first)[1:]:
+        owners, members = expand(firsts[part], counts[part])
+        cosines = _cosines(snapshot, column, wide, site[part], firsts[part], counts[part])
+        cosines *= scale[site[part]].T[:, owners]
+        starts = offsets(counts[part])[:-1]
+        best = np.maximum.reduceat(cosines, starts, axis=1)
+        likeness.best[part] = best.T
+        likeness.mean[part] = np.stack([np.bincount(owners, each) for each in cosines], 1) / counts[part, None]
+        likeness.vote[part] = np.bincount(owners, np.exp((cosines[0] - best[0][owners]) / _VOTE_TEMPERATURE))
+        same_name = snapshot.contexts["bag"][ids[members]] == bag[part][owners]
+        likeness.nearest[part] = ids[members[Runs(owners).argmax(cosines[0] + cosines[1] + 4 * same_name)]]
+    return likeness
+
+
+def _cosines(snapshot: Snapshot, column: str, wide: Array, site: Array, firsts: Array, counts: Array) -> Array:
+    """Return (2, pairs) products, scaled on the contexts' side, with one matrix product for each entity."""
+    groups = Runs(firsts).first
+    sizes = counts[groups]
+    theirs, scale = widen(snapshot.take(column, snapshot.context_groups[1][expand(firsts[groups], sizes)[1]]))
+    products, bounds = np.empty((2, counts.sum()), np.float32), offsets(counts)
+    ours, theirs, context_bounds = wide.transpose(1, 0, 2), theirs.transpose(1, 2, 0), offsets(sizes)
+    edges = np.append(groups, len(site))
+    for (first, last), (left, right), (start, end) in zip(
+        pairwise(edges.tolist()), pairwise(context_bounds.tolist()), pairwise(bounds[edges].tolist()), strict=True
+    ):
+        products[:, start:end] = (ours[:, site[first:last]] @ theirs[:, :, left:right]).reshape(2, -1)
+    return products * scale.T[:, expand(np.repeat(context_bounds[:-1], np.diff(edges)), counts)[1]]
+
+
+def context_signals(likeness: Likeness, names: tuple[str, str], site: Array, contender: Array) -> Signals:
+    """Describe each outcome's likeness, and its lead over the best of the site's other contenders."""
+    present, outcomes = likeness.count > 0, Runs(site)
+    signals: Signals = {"has_context": present, "contexts": np.log1p(likeness.count) / 2}
+    for place, name in enumerate(names):
+        for kind, values in (("best", likeness.best[:, place]), ("mean", likeness.mean[:, place])):
+            rival = best_rival(outcomes, np.where(contender & present, values, -np.inf))
+            signals[f"{name}_{kind}"] = 2 * values
+            signals[f"{name}_{kind}_lead"] = np.tanh(5 * (values - rival)) * (present & (rival > -np.inf))
+    return signals
+
+
+def best_rival(groups: Runs, values: Array) -> Array:
+    """For each item, return the greatest value among the others of its run."""
+    leaders, others = groups.argmax(values), values.copy()
+    others[leaders] = -np.inf
+    rivals = values[leaders][groups.of]
+    rivals[leaders] = groups.max(others)
+    return rivals

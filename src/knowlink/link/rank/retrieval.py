@@ -1,0 +1,115 @@
+"""Stage 1, first half: the indexed names that lie near each distinct name of a batch."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from knowlink.data.arrays import Array, Runs
+from knowlink.encode.vectors import paired_cosines
+from knowlink.link.rank.senses import Senses
+from knowlink.link.store.entries import NIL
+from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.text.names import Name
+from knowlink.link.text.sites import Site
+from knowlink.link.views import Views
+
+_NAMES_AN_ENTITY = 3
+_SPELLING_HITS = 6
+_WIDEST_SEARCH = 4096
+_NO_SHORT_FORM = -1
+
+
+class Queries(NamedTuple):
+    """Names to look up, each with its short form if the document defined one."""
+
+    names: list[Name]
+    shorts: list[Name | None]
+    hashes: Array
+    short_hashes: Array
+    vectors: Array
+
+    def take(self, places: Array) -> "Queries":
+        """Select some queries, perhaps more than once."""
+        names, shorts = [self.names[p] for p in places], [self.shorts[p] for p in places]
+        return Queries(names, shorts, self.hashes[places], self.short_hashes[places], self.vectors[places])
+
+
+class NameHits(NamedTuple):
+    """Pairs of a query and an indexed name. `spelling` is the trigram score, or 0 if that did not find it."""
+
+    query: Array
+    name: Array
+    cosine: Array
+    spelling: Array
+
+    def take(self, places: Array) -> "NameHits":
+        """Select some pairs."""
+        return NameHits(*(column[places] for column in self))
+
+
+def name_vectors(snapshot: Snapshot | None, views: Views, names: list[Name], task: str | None = None) -> Array:
+    """Return the names' vectors, encoding only those whose bag the index does not have."""
+    vectors = np.zeros((len(names), views.encoder.manifest.size("name")), np.int8)
+    new = np.ones(len(names), bool)
+    if snapshot:
+        owners, known = snapshot.find("name_hashes", np.array([name.hash for name in names], np.int64))
+        vectors[owners], new[owners] = snapshot.take("name_vectors", known), False
+    vectors[new] = views.names([names[place].plain for place in np.flatnonzero(new)], task)
+    return vectors
+
+
+def make_queries(snapshot: Snapshot, views: Views, sites: Sequence[Site]) -> tuple[Queries, Array]:
+    """Return the sites' distinct queries, and each site's place among them."""
+    distinct = {(site.name.text, site.surface): site for site in sites}
+    places = {key: place for place, key in enumerate(distinct)}
+    names, shorts = [site.name for site in distinct.values()], [site.short for site in distinct.values()]
+    hashes = np.array([name.hash for name in names], np.int64)
+    short_hashes = np.array([short.hash if short else _NO_SHORT_FORM for short in shorts], np.int64)
+    queries = Queries(names, shorts, hashes, short_hashes, name_vectors(snapshot, views, names))
+    return queries, np.array([places[site.name.text, site.surface] for site in sites], np.int64)
+
+
+def scored_hits(snapshot: Snapshot, queries: Queries, query: Array, name: Array, spelling: Array | float) -> NameHits:
+    """Give cosines to pairs that were not found by vector."""
+    cosine = paired_cosines(queries.vectors, query, snapshot.take("name_vectors", name), np.arange(len(name)))
+    return NameHits(query, name, cosine, np.broadcast_to(spelling, len(name)))
+
+
+def merge_hits(parts: Sequence[NameHits]) -> NameHits:
+    """Join sets of pairs, sorted by query and name, with each pair once."""
+    hits = NameHits(*map(np.concatenate, zip(*parts, strict=True)))
+    hits = hits.take(np.argsort(hits.query << 32 | hits.name))
+    same = Runs(hits.query, hits.name)
+    return hits.take(same.first)._replace(spelling=same.max(hits.spelling))
+
+
+def retrieve(snapshot: Snapshot, queries: Queries, entities: int) -> NameHits:
+    """Find names of at least `entities` entities for each query: exactly, by vector and by spelling."""
+    exact = snapshot.find("name_hashes", queries.hashes)
+    short = snapshot.find("name_hashes", queries.short_hashes)
+    unknown = np.setdiff1d(np.arange(len(queries.names)), exact[0][snapshot.rows_of(exact[1])[0]])
+    asked, spelled, spelling = snapshot.similar_names([queries.names[query].bag for query in unknown], _SPELLING_HITS)
+    parts = [
+        scored_hits(snapshot, queries, *exact, 0.0),
+        scored_hits(snapshot, queries, *short, 0.0),
+        scored_hits(snapshot, queries, unknown[asked], spelled, spelling),
+    ]
+    # One entity's many names can fill a search, so those queries go again, wider.
+    lacking, count = np.arange(len(queries.names)), _NAMES_AN_ENTITY * entities
+    while len(lacking):
+        asked, names, cosines = snapshot.nearest_names(queries.vectors[lacking], count)
+        parts.append(NameHits(lacking[asked], names, cosines, np.zeros(len(names))))
+        if count >= _WIDEST_SEARCH:
+            break
+        found = _distinct_entities(snapshot, asked, names, len(lacking))
+        lacking, count = lacking[(found < entities) & (np.bincount(asked, minlength=len(lacking)) == count)], 3 * count
+    return merge_hits(parts)
+
+
+def _distinct_entities(snapshot: Snapshot, asked: Array, names: Array, queries: int) -> Array:
+    senses = Senses.of(snapshot, names)
+    hits, members = senses.expand()
+    real = senses.entity[members] != NIL
+    pairs = np.sort(asked[hits[real]] << 32 | senses.entity[members[real]])
+    return np.bincount(pairs[Runs(pairs).first] >> 32, minlength=queries)

@@ -1,0 +1,240 @@
+"""Stage 1, second half: each query's candidate entities, and what their names say for them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from rapidfuzz.distance import OSA, Indel
+from rapidfuzz.process import cpdist
+
+from knowlink.data.arrays import Array, Runs, best_of_groups, expand
+from knowlink.link.rank.retrieval import NameHits, Queries
+from knowlink.link.rank.senses import Senses
+from knowlink.link.store.entries import NIL
+from knowlink.link.store.segment import spellings
+from knowlink.link.store.snapshot import Snapshot
+
+# The outcome that the right entity is in the index, but not among the candidates.
+OTHER = -1
+
+Signals = dict[str, Array]
+
+_BY_SPELLING = 3
+_MOST_NAMESAKES = 24
+_VOTE_TEMPERATURE = 0.05
+
+
+class Shortlist(NamedTuple):
+    """Outcomes, sorted by query: OTHER, then NIL, then the candidates.
+
+    Attributes:
+        bag: The hash of the outcome's nearest name.
+        row: A row that gives the outcome that name, or -1.
+        quote_context: Whether a mention or description is better evidence than the name.
+        signals: Values for each outcome.
+        query_signals: Values for each query.
+    """
+
+    query: Array
+    entity: Array
+    bag: Array
+    row: Array
+    quote_context: Array
+    signals: Signals
+    query_signals: Signals
+
+
+class _Links(NamedTuple):
+    """The paths from a query through a hit to one of its senses, sorted by query and entity."""
+
+    hit: Array
+    sense: Array
+    query: Array
+    entity: Array
+    exact: Array
+    short: Array
+
+    def take(self, places: Array) -> "_Links":
+        return _Links(*(column[places] for column in self))
+
+
+def shortlist(
+    snapshot: Snapshot, queries: Queries, hits: NameHits, count: int, forced: Array | None = None
+) -> Shortlist:
+    """Keep about `count` entities for each query, and those in `forced`, whose items are query << 32 | entity."""
+    senses, bags = Senses.of(snapshot, hits.name), snapshot.take("name_hashes", hits.name)
+    hit, sense = senses.expand()
+    query, exact = hits.query[hit], (bags == queries.hashes[hits.query])[hit]
+    short = (bags == queries.short_hashes[hits.query])[hit] & ~exact
+    links = _Links(hit, sense, query, senses.entity[sense], exact, short)
+    links = links.take(np.argsort(links.query << 32 | links.entity, kind="stable"))
+    links = links.take(_kept(links, hits, senses, count, forced))
+
+    pairs = Runs(links.query, links.entity)
+    signals, nearest = _similarity_signals(snapshot, queries, hits, senses, links, pairs)
+    signals |= _exactness_signals(snapshot, queries, senses, links, pairs)
+    best = links.take(nearest)
+    signals |= _entity_signals(snapshot, best.entity)
+    query_signals = _compare_within_queries(signals, best.query, len(queries.names)) | _query_signals(snapshot, queries)
+
+    # Every query gets OTHER, and NIL too if no label has brought it in.
+    everyone = np.arange(len(queries.names))
+    without_nil = np.setdiff1d(everyone, best.query[best.entity == NIL])
+    query = np.concatenate([best.query, everyone, without_nil])
+    entity = np.concatenate([best.entity, np.full(len(everyone), OTHER), np.full(len(without_nil), NIL)])
+    order = np.argsort((query << 32) + entity)
+    source = np.minimum(order, len(nearest))
+
+    def spread(values: Array, blank: int = 0) -> Array:
+        return np.append(values, np.array(blank, values.dtype))[source]
+
+    query, entity = query[order], entity[order]
+    signals = {name: spread(values) for name, values in signals.items()} | {
+        "nil": entity == NIL,
+        "other": entity == OTHER,
+    }
+    quote_context = senses.in_text[best.sense] | (senses.count[best.hit] > 1)
+    row = spread(senses.row_ids[senses.first_row[best.sense]], -1)
+    return Shortlist(query, entity, spread(bags[best.hit]), row, spread(quote_context), signals, query_signals)
+
+
+def _kept(links: _Links, hits: NameHits, senses: Senses, count: int, forced: Array | None) -> Array:
+    """Choose the links of the entities that are nearest by vector or by spelling, or that have the very name."""
+    pairs = Runs(links.query, links.entity)
+    query, entity = links.query[pairs.first], links.entity[pairs.first]
+    named, spelling = pairs.any(links.exact | links.short), pairs.max(hits.spelling[links.hit])
+    use = np.log1p(senses.labels[links.sense]) + senses.preferred[links.sense]
+    nearness = pairs.max(hits.cosine[links.hit] + links.exact + 0.002 * use)
+    keep = entity == NIL
+    for eligible, scores, most in (
+        (~keep, nearness, count),
+        (named, nearness, _MOST_NAMESAKES),
+        (spelling > 0, spelling, _BY_SPELLING),
+    ):
+        places = np.flatnonzero(eligible)
+        keep[places[best_of_groups(query[places], scores[places], most)]] = True
+    if forced is not None:
+        keep |= np.isin(query << 32 | entity, forced)
+    return np.flatnonzero(keep[pairs.of])
+
+
+def _similarity_signals(
+    snapshot: Snapshot, queries: Queries, hits: NameHits, senses: Senses, links: _Links, pairs: Runs
+) -> tuple[Signals, Array]:
+    """Compare the query with each entity's names. Also return each entity's link through its nearest name."""
+    names, cosine = hits.name[links.hit], hits.cosine[links.hit]
+    asked = np.array([name.bag for name in queries.names], object)[links.query].tolist()
+    found = snapshot.strings("bags", names)
+    letters = cpdist(asked, found, scorer=Indel.normalized_similarity)
+    edits = cpdist(asked, found, scorer=OSA.distance, score_cutoff=2)
+
+    shapes = snapshot.take("names", names)
+    words = np.array([name.words for name in queries.names], np.uint64)[links.query]
+    numbers = np.array([name.numbers for name in queries.names], np.uint64)[links.query]
+    shared = np.bitwise_count(words & shapes["words"])
+    covered, contained = shared / np.bitwise_count(words), shared / np.bitwise_count(shapes["words"])
+    number_lost, number_added = (numbers & ~shapes["numbers"]) != 0, (shapes["numbers"] & ~numbers) != 0
+    same_numbers = ~(number_lost | number_added)
+
+    documents, listed = senses.documents[links.sense], senses.listed[links.sense]
+    by_query = Runs(links.query)
+    ballot = np.exp((cosine - by_query.max(cosine)[by_query.of]) / _VOTE_TEMPERATURE)
+    nearest = pairs.argmax(cosine + 0.5 * letters + 0.1 * same_numbers + links.exact)
+    signals = {
+        "retrieved": np.ones(len(nearest)),
+        "cosine": pairs.max(cosine),
+        "cosine_listed": pairs.max(cosine * listed),
+        "cosine_labelled": pairs.max(cosine * (documents > 0)),
+        "vote_labelled": pairs.sum(ballot * documents),
+        "vote_listed": pairs.sum(ballot * listed),
+        "letters": pairs.max(letters),
+        "one_edit": pairs.any((edits == 1) & same_numbers),
+        "two_edits": pairs.any((edits == 2) & same_numbers),
+        "broader": pairs.max((contained == 1) * covered),
+        "narrower": pairs.max((covered == 1) * contained),
+        "covered": covered[nearest],
+        "contained": contained[nearest],
+        "number_lost": number_lost[nearest],
+        "number_added": number_added[nearest],
+        "number_changed": (number_lost & number_added)[nearest],
+        "nearest_preferred": senses.preferred[links.sense[nearest]],
+        "nearest_listed": listed[nearest],
+        "nearest_documents": np.log1p(documents[nearest]),
+    }
+    return signals, nearest
+
+
+def _exactness_signals(snapshot: Snapshot, queries: Queries, senses: Senses, links: _Links, pairs: Runs) -> Signals:
+    """Weigh the rows that have the query's own bag, or its short form's, and how closely they are spelled."""
+    labels, documents, listed = senses.labels[links.sense], senses.documents[links.sense], senses.listed[links.sense]
+    exact = np.flatnonzero(links.exact)
+    owners, members = expand(senses.first_row[links.sense[exact]], senses.row_count[links.sense[exact]])
+    theirs = snapshot.take("spellings", senses.row_ids[members])
+    ours, pair = spellings(queries.names)[links.query[exact][owners]], pairs.of[exact][owners]
+
+    def total(values: Array) -> Array:
+        return np.bincount(pair, values, len(pairs.first))
+
+    is_exact = pairs.any(links.exact)
+    return {
+        "exact": is_exact,
+        "exact_listed": pairs.any(links.exact & listed),
+        "exact_preferred": pairs.any(links.exact & senses.preferred[links.sense]),
+        "exact_labels": pairs.sum(labels * links.exact),
+        "exact_documents": pairs.sum(documents * links.exact),
+        "same_key": total(ours["key"] == theirs["key"]) > 0,
+        "same_plain": total(ours["plain"] == theirs["plain"]) > 0,
+        "same_text": total(ours["text"] == theirs["text"]) > 0,
+        "same_text_labels": total((ours["text"] == theirs["text"]) * senses.rows["weight"][members]),
+        "acronym_clash": is_exact & (total(ours["acronym"] == theirs["acronym"]) == 0),
+        "case_clash": is_exact & (total(ours["lower"] == theirs["lower"]) == 0),
+        "short_listed": pairs.any(links.short & listed),
+        "short_documents": pairs.sum(documents * links.short),
+    }
+
+
+def _entity_signals(snapshot: Snapshot, entities: Array) -> Signals:
+    real, names = entities != NIL, np.zeros(len(entities))
+    names[real] = snapshot.take("entity_name_counts", snapshot.entity_ids[entities[real]])
+    # A corpus that never labels a type says that its entities are seldom meant.
+    type_share = (snapshot.type_labels + 10) / (snapshot.type_labels.max() + 10)
+    return {
+        "entity_labels": np.log1p(snapshot.label_counts[entities] * real) / 2,
+        "entity_names": np.log1p(names) / 2,
+        "type_share": np.log(type_share[snapshot.type_set_of(entities)]) * real / 4,
+    }
+
+
+def _compare_within_queries(signals: Signals, query: Array, queries: int) -> Signals:
+    """Add signals that set each entity against its rivals, turn counts into logs, and return the queries' totals."""
+    rivals, totals = Runs(query), {}
+    for name in ("cosine", "letters"):
+        best = rivals.max(signals[name])
+        signals[f"{name}_behind"] = np.tanh(6 * (best[rivals.of] - signals[name]))
+        totals[f"best_{name}"] = np.bincount(query[rivals.first], best, queries)
+    for name in (
+        "vote_labelled",
+        "vote_listed",
+        "exact_labels",
+        "exact_documents",
+        "same_text_labels",
+        "short_documents",
+    ):
+        total = np.bincount(query, signals[name], queries)
+        signals[f"{name}_share"] = signals[name] / (total[query] + 0.25)
+        signals[name], totals[f"all_{name}"] = np.log1p(signals[name]) / 2, np.log1p(total) / 2
+    namesakes = np.bincount(query, signals["exact"], queries)
+    return totals | {"known_name": namesakes > 0, "namesakes": np.log(np.maximum(namesakes, 1))}
+
+
+def _query_signals(snapshot: Snapshot, queries: Queries) -> Signals:
+    spelled, count = spellings(queries.names), len(queries.names)
+    return {
+        "words": np.log([name.key.count(" ") + 1 for name in queries.names]),
+        "length": np.log([len(name.plain) + 1 for name in queries.names]) - 2.5,
+        "acronym": spelled["acronym"],
+        "lower_case": spelled["lower"],
+        "numbered": np.array([name.numbers != 0 for name in queries.names]),
+        "expanded": np.array([short is not None for short in queries.shorts]),
+        "index_labels": np.full(count, np.log1p(snapshot.type_labels.sum()) / 8),
+        "index_has_names": np.full(count, snapshot.has_knowledge_base),
+    }

@@ -1,0 +1,1 @@
+"""Search one segment, by vector or by spelling."""

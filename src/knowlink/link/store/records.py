@@ -1,0 +1,219 @@
+"""The entities, documents and labels of an index, as the user gave them. All else derives from these."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+import msgspec
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from knowlink.data.documents import Document, Mention, fingerprint
+from knowlink.data.entities import Entity
+from knowlink.data.errors import InputError
+from knowlink.link.store.database import State
+from knowlink.link.store.entries import NIL
+
+_encode = msgspec.json.encode
+
+
+class Changes(msgspec.Struct):
+    """What an edit added or removed. `machine_labels` are those of `labels` that knowlink itself had made."""
+
+    entities: int = 0
+    documents: int = 0
+    labels: int = 0
+    machine_labels: int = 0
+
+
+class Label(NamedTuple):
+    """A row of the table of labels, with its entity's id."""
+
+    source: int
+    start: int
+    end: int
+    entity: int
+    id: str | None
+    type: str | None
+    gold: bool
+    correction: bool
+
+
+class StoredDocument(NamedTuple):
+    """A document without its mentions, and its labels by span."""
+
+    number: int
+    source: int
+    complete: bool
+    document: Document
+    labels: list[Label]
+
+    def labelled(self, since: int = 0) -> Document:
+        """Return the document with a person's labels as its mentions, from source number `since` on."""
+        mentions = []
+        gold = (label for label in self.labels if label.gold and label.source >= since)
+        for (start, end, kind), same in groupby(gold, lambda label: (label.start, label.end, label.type)):
+            mentions.append(Mention(start, end, [label.id for label in same if label.id] or None, kind))
+        return replace(self.document, mentions=mentions, complete=self.complete).checked()
+
+
+def stored_documents(db: sqlite3.Connection, numbers: Iterable[int]) -> Iterator[StoredDocument]:
+    """Read some documents with their labels."""
+    for number in numbers:
+        query = "SELECT source, complete, record FROM documents WHERE number = ?"
+        source, complete, record = db.execute(query, [number]).fetchone()
+        labels = db.execute(
+            """SELECT labels.source, start, end, entity, id, type, gold, correction FROM labels
+            LEFT JOIN entities ON entity = number WHERE document = ? ORDER BY start, end, labels.source DESC""",
+            [number],
+        )
+        document = Document.from_dict(msgspec.json.decode(record))
+        yield StoredDocument(number, source, bool(complete), document, list(map(Label._make, labels)))
+
+
+def dev_documents(db: sqlite3.Connection) -> Iterator[Document]:
+    """Read the dev documents, but for those whose text has since been indexed."""
+    query = "SELECT record FROM dev WHERE fingerprint NOT IN (SELECT fingerprint FROM documents) ORDER BY fingerprint"
+    return (Document.from_dict(msgspec.json.decode(record)) for (record,) in db.execute(query))
+
+
+class Records:
+    """Changes the records within a transaction. Whatever is new has a source number of `first_number` or more."""
+
+    def __init__(self, db: sqlite3.Connection, state: State) -> None:
+        self.db, self.state = db, state
+        self.first_number = state.next_number
+        self.changes = Changes()
+        self.relabelled: set[int] = set()
+
+    def put_entity(self, entity: Entity) -> None:
+        """Add an entity, or replace its record. Two records of one id in the same edit are merged."""
+        known = self.db.execute("SELECT source, record FROM entities WHERE id = ?", [entity.id]).fetchone()
+        if known and known[0] >= self.first_number and known[1]:
+            entity = Entity.from_dict(msgspec.json.decode(known[1])).merged(entity)
+        else:
+            self.changes.entities += 1
+        record, number = _encode(entity.to_dict()), self._number()
+        if known:
+            self._bury(known[0])
+            self.db.execute("UPDATE entities SET source = ?, record = ? WHERE id = ?", [number, record, entity.id])
+        else:
+            self.db.execute("INSERT INTO entities VALUES (?, ?, ?, ?)", [number, entity.id, self._number(), record])
+
+    def put_document(self, document: Document, replace_text: bool = False) -> None:
+        """Add a document, or merge its labels by span with those that it has."""
+        text, mentions = fingerprint(document.text), document.mentions or []
+        complete = document.complete is not False and document.mentions is not None
+        complete = complete and all(mention.is_gold for mention in mentions)
+        query = "SELECT number, source, fingerprint, record FROM documents WHERE id = ?"
+        known = self.db.execute(query, [document.id]).fetchone()
+        if known and known[2] != text:
+            if not replace_text:
+                raise document.error(
+                    "this id is already indexed with a different text; change it, or add with --replace"
+                )
+            self._drop_document(known[0])
+            known = None
+        record = replace(document, mentions=None, complete=None).to_dict()
+        if known:
+            number, merged = known[0], _encode(msgspec.json.decode(known[3]) | record)
+            self._bury(known[1])
+            query = "UPDATE documents SET source = ?, complete = complete OR ?, record = ? WHERE number = ?"
+            self.db.execute(query, [self._number(), complete, merged, number])
+        else:
+            number = self._number()
+            values = [number, document.id, self._number(), text, complete, _encode(record)]
+            self.db.execute("INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?)", values)
+        self.changes.documents += 1
+        for mention in mentions:
+            if mention.entity is not UNSET:
+                self._put_label(number, mention)
+
+    def set_dev(self, documents: Iterable[Document]) -> None:
+        """Replace the dev documents."""
+        self.db.execute("DELETE FROM dev")
+        for document in documents:
+            gold = [replace(mention, candidates=[]) for mention in document.mentions or () if mention.is_gold]
+            complete = document.complete is not False and len(gold) == len(document.mentions or ())
+            if document.mentions is not None:
+                record = replace(document, mentions=gold, complete=complete).to_json()
+                self.db.execute("INSERT INTO dev VALUES (?, ?, ?)", [document.id, fingerprint(document.text), record])
+
+    def remove_entity(self, id: str) -> None:
+        """Remove an entity, and the labels that point to it."""
+        known = self.db.execute("SELECT number FROM entities WHERE id = ?", [id]).fetchone()
+        if not known:
+            raise InputError(f"the index has no entity {id!r}")
+        self.changes.entities += 1
+        self.changes.labels += self.db.execute("DELETE FROM labels WHERE entity = ?", known).rowcount
+        self.drop_entity(known[0])
+
+    def remove_document(self, id: str) -> None:
+        """Remove a document and its labels, be it indexed or dev."""
+        in_dev = self.db.execute("DELETE FROM dev WHERE id = ?", [id]).rowcount
+        known = self.db.execute("SELECT number FROM documents WHERE id = ?", [id]).fetchone()
+        if not known and not in_dev:
+            raise InputError(f"the index has no document {id!r}")
+        self.changes.documents += 1
+        self.changes.labels += self._drop_document(known[0]) if known else 0
+
+    def drop_entity(self, number: int) -> None:
+        """Forget an entity that has no labels left."""
+        self.db.execute("DELETE FROM entities WHERE number = ?", [number])
+        self._bury(number)
+
+    def mark_correction(self, document: int, start: int, end: int) -> None:
+        """Note that a new label goes against what the index answered."""
+        query = "UPDATE labels SET correction = 1 WHERE document = ? AND start = ? AND end = ?"
+        self.db.execute(query, [document, start, end])
+
+    def touched_documents(self) -> list[int]:
+        """List the numbers of the documents that this edit added or labelled."""
+        query = "SELECT number FROM documents WHERE source >= ? ORDER BY source"
+        return [number for (number,) in self.db.execute(query, [self.first_number])]
+
+    def _put_label(self, document: int, mention: Mention) -> None:
+        span = [document, mention.start, mention.end]
+        where = "WHERE document = ? AND start = ? AND end = ?"
+        older = self.db.execute(f"SELECT source, entity, gold, correction, type FROM labels {where}", span).fetchall()
+        # The linker's own NIL only says that it knew no better, and would hold back an entity added later.
+        if not mention.is_gold and (not mention.ids or any(gold for _, _, gold, _, _ in older)):
+            return
+        for source, entity, *_ in older:
+            self._bury(source)
+            self.relabelled.add(entity)
+        self.db.execute(f"DELETE FROM labels {where}", span)
+        corrected = {entity for _, entity, _, correction, _ in older if correction}
+        kind = mention.type or (older[0][4] if older else None)
+        record = _encode(mention.extra | ({"source": mention.source} if mention.source else {}))
+        # The first id gets the highest number, since the newest label is the one that is pinned.
+        for entity in [self._entity_number(id) for id in reversed(mention.ids)] or [NIL]:
+            values = [self._number(), *span, entity, mention.text, kind, mention.is_gold, entity in corrected, record]
+            self.db.execute("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+            self.relabelled.add(entity)
+        self.changes.labels += 1
+        self.changes.machine_labels += not mention.is_gold
+
+    def _entity_number(self, id: str) -> int:
+        if known := self.db.execute("SELECT number FROM entities WHERE id = ?", [id]).fetchone():
+            return known[0]
+        number = self._number()
+        self.db.execute("INSERT INTO entities VALUES (?, ?, ?, NULL)", [number, id, self._number()])
+        self.changes.entities += 1
+        return number
+
+    def _drop_document(self, number: int) -> int:
+        labels = self.db.execute("SELECT entity FROM labels WHERE document = ?", [number]).fetchall()
+        self.relabelled.update(entity for (entity,) in labels)
+        self.db.execute("DELETE FROM labels WHERE document = ?", [number])
+        self.db.execute("DELETE FROM documents WHERE number = ?", [number])
+        self._bury(number)
+        return len(labels)
+
+    def _number(self) -> int:
+        self.state.next_number += 1
+        return self.state.next_number - 1
+
+    def _bury(self, number: int) -> None:
+        self.db.execute("INSERT OR IGNORE INTO tombstones VALUES (?)", [number])

@@ -1,0 +1,1 @@
+"""Names, abbreviations and sentences: what the linker reads from text without a model."""

@@ -1,0 +1,98 @@
+"""Abbreviations that a document defines, after Schwartz and Hearst (2003)."""
+
+import re
+from typing import NamedTuple
+
+_BRACKETS = re.compile(r"[(（\[]\s*([^()（）\[\];,\n]{2,120}?)\s*(?:[;,][^()（）\[\]]{0,120})?[)）\]]")
+_WORD = re.compile(r"[^\W_]+")
+_CLAUSE_BREAK = re.compile(r"[.;:!?]\s|[()（）\[\]]|\n\s*\n")
+_LOOK_BACK = 160
+
+
+class Definition(NamedTuple):
+    """Where a short form's long form stands."""
+
+    start: int
+    end: int
+
+
+def _is_short_form(text: str) -> bool:
+    if not 2 <= len(text) <= 10 or text.count(" ") > 1 or not text[0].isalnum():
+        return False
+    return any(map(str.isupper, text)) or (len(text) <= 4 and text.isalpha())
+
+
+def _long_form_start(short: str, before: str) -> int | None:
+    """Find where the words that `short` stands for begin, given that they run to the end of `before`."""
+    letters = [letter.lower() for letter in short if letter.isalnum()]
+    words = list(_WORD.finditer(before))[-min(len(letters) + 5, 2 * len(letters) + 1) :]
+    if len(letters) < 2 or not words:
+        return None
+    if short[-1] == "s" and short[-2].isupper() and len(letters) > 2:
+        letters.pop()
+    initials = [word[0][0].lower() for word in words[-len(letters) :]]
+    # Initials come first, or "sick sinus syndrome (SSS)" would stop at "sinus syndrome".
+    if initials == letters:
+        return words[-len(letters)].start()
+    openings, position = {word.start() for word in words}, len(before)
+    for place in reversed(range(len(letters))):
+        position -= 1
+        while position >= words[0].start() and (
+            before[position].lower() != letters[place] or (place == 0 and position not in openings)
+        ):
+            position -= 1
+    if position >= words[0].start():
+        return position
+    # Short forms that come from another language often keep its word order: "myotonic dystrophy (DM)".
+    return words[-len(letters)].start() if short.isupper() and sorted(initials) == sorted(letters) else None
+
+
+class Abbreviations:
+    """The short forms that one text defines, on either side of the brackets. The first definition holds."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self.definitions: dict[str, Definition] = {}
+        for match in _BRACKETS.finditer(text):
+            floor = max(0, match.start() - _LOOK_BACK)
+            before = text[floor : match.start()].rstrip()
+            if _is_short_form(match[1]):
+                clause = _CLAUSE_BREAK.split(before)[-1]
+                if self._define(match[1], floor + len(before) - len(clause), floor + len(before)):
+                    continue
+            short = "".join(before.rsplit(None, 1)[-1:]).lstrip("\"'“‘")
+            if _is_short_form(short) and sum(map(str.isupper, short)) > 1:
+                self._define(short, *match.span(1), whole=True)
+
+    def _define(self, short: str, start: int, end: int, whole: bool = False) -> bool:
+        skipped = _long_form_start(short, self._text[start:end])
+        if skipped is None or (whole and skipped):
+            return False
+        long_form = self._text[start + skipped : end]
+        if len(long_form) <= len(short) + 1 or short in long_form.split():
+            return False
+        definition = self.definitions.setdefault(short, Definition(start + skipped, end))
+        if short[-1] == "s" and short[:-1].isupper() and len(short) > 2:
+            self.definitions.setdefault(short[:-1], definition)
+        return True
+
+    def uses(self, text: str) -> list[tuple[int, int, Definition]]:
+        """Find the short forms and their plurals in a text, as (start, end, definition), longest first."""
+        found: list[tuple[int, int, Definition]] = []
+        words = [word.span() for word in _WORD.finditer(text)] if self.definitions else []
+        for place, (start, _) in enumerate(words):
+            if found and start < found[-1][1]:
+                continue
+            for _, end in reversed(words[place : place + 4]):
+                short = text[start:end]
+                if definition := self.definitions.get(short) or self.definitions.get(short.removesuffix("s")):
+                    found.append((start, end, definition))
+                    break
+        return found
+
+    def expand(self, name: str) -> str:
+        """Write out each short form in a name, or drop it where the name holds the long form too."""
+        for start, end, definition in reversed(self.uses(name[:_LOOK_BACK])):
+            long_form = self._text[definition.start : definition.end]
+            name = name[:start] + ("" if long_form.lower() in name.lower() else long_form) + name[end:]
+        return name

@@ -1,0 +1,89 @@
+"""A mention as the linker sees it: its name, and the sentences around it."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from itertools import pairwise
+
+import msgspec
+import regex
+
+from knowlink.link.text.abbreviations import Abbreviations
+from knowlink.link.text.names import Name, read_name
+
+# A full stop after one or two letters, or before a small letter, more likely ends an abbreviation.
+_SENTENCE_END = regex.compile(
+    r"""[.!?](?<=[^\s.]{3}.|[\s\p{Lu}\d)]{2}.)["'”’»)]*\s+(?!\p{Ll})|[。！？।؟]\s*|\n\s*\n\s*"""
+)
+_LONGEST_SENTENCE = 320
+_TOPIC_REACH = 8
+
+
+def sentence_bounds(text: str) -> list[int]:
+    """Return where each sentence starts, and where the last one ends. Long sentences are cut into even parts."""
+    bounds = [0]
+    for start, end in pairwise([0, *(match.end() for match in _SENTENCE_END.finditer(text)), len(text)]):
+        parts = -(-(end - start) // _LONGEST_SENTENCE)
+        for part in range(1, parts):
+            cut = start + (end - start) * part // parts
+            bounds.append(text.find(" ", cut, cut + 30) + 1 or cut)
+        if end > start:
+            bounds.append(end)
+    return bounds
+
+
+class Reading:
+    """One text, with its sentences and abbreviations found once for all its mentions."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.bounds = sentence_bounds(text)
+        self.abbreviations = Abbreviations(text)
+
+    def sites(self, spans: Iterable[tuple[int, int, str | None]]) -> "list[Site]":
+        """Read each (start, end, type)."""
+        names: dict[str, tuple[Name, Name | None]] = {}
+        sites = []
+        for start, end, kind in spans:
+            if (surface := self.text[start:end]) not in names:
+                expanded = self.abbreviations.expand(surface)
+                names[surface] = read_name(expanded), None if expanded == surface else read_name(surface)
+            first, last = bisect_right(self.bounds, start) - 1, bisect_left(self.bounds, end)
+            sites.append(Site(self, start, end, kind, *names[surface], range(first, min(last, first + _TOPIC_REACH))))
+        return sites
+
+    def sentences(self, numbers: range) -> str:
+        """Return some consecutive sentences."""
+        return self.text[self.bounds[numbers.start] : self.bounds[numbers.stop]]
+
+
+class Site(msgspec.Struct, gc=False):
+    """A span of a reading.
+
+    `name` has the document's abbreviations written out; if that changed it, `short` is the name as it stands.
+    `sentences` are the numbers of those that the span touches.
+    """
+
+    reading: Reading
+    start: int
+    end: int
+    type: str | None
+    name: Name
+    short: Name | None
+    sentences: range
+
+    @property
+    def surface(self) -> str:
+        """The span's own text."""
+        return (self.short or self.name).text
+
+    @property
+    def window(self) -> tuple[str, int, int]:
+        """The span's sentences, and its offsets in them."""
+        offset = self.reading.bounds[self.sentences.start]
+        return self.reading.sentences(self.sentences), self.start - offset, self.end - offset
+
+    @property
+    def topic(self) -> range:
+        """The numbers of the sentences nearby: about an abstract's worth."""
+        count = len(self.reading.bounds) - 1
+        return range(max(0, self.sentences.start - _TOPIC_REACH), min(count, self.sentences.stop + _TOPIC_REACH))
