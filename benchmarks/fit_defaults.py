@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from sqlite3 import Connection
 
 import msgspec
 import numpy as np
@@ -30,6 +31,8 @@ from knowlink.link.rank.network import Network
 from knowlink.link.rank.stages import doubt_signals
 from knowlink.link.store import database, folder
 from knowlink.link.store.records import dev_documents, stored_documents
+from knowlink.link.store.entries import NIL
+from knowlink.link.store.snapshot import Snapshot
 from knowlink.link.views import Views
 
 HERE = Path(__file__).parent
@@ -48,7 +51,18 @@ QUICK_SIGNALS_FOR_FULL = [
         "acronym",
         "expanded",
     ],
-    *["words", "lower_case", "has_context", "contexts", "exact_documents", "all_exact_documents", "sentence_best"],
+    *[
+        "words",
+        "lower_case",
+        "has_context",
+        "contexts",
+        "exact_documents",
+        "all_exact_documents",
+        "sentence_best",
+        "opens_sentence",
+        "synonym",
+        "case_clash",
+    ],
     *["index_labels", "index_has_names", "from_corpus", "multilingual"],
 ]
 
@@ -82,6 +96,41 @@ def from_set(linker: Linker, views: Views, rng: random.Random) -> Iterator[Examp
             hidden += rng.sample(entities, int(removed * len(entities)))
             documents = limited(dev if labelled == 1 else pool, rng, MENTIONS_A_REGIME)
             yield from gather(db, snapshot.without(np.array(hidden, int)), views, documents)
+        yield from partly_labelled(db, snapshot, views, numbers, rng)
+        if snapshot.has_knowledge_base:
+            for _ in range(40):
+                yield from few_entities(db, snapshot, views, numbers, entities, rng)
+
+
+def partly_labelled(
+    db: Connection, snapshot: Snapshot, views: Views, numbers: list[int], rng: random.Random
+) -> Iterator[Examples]:
+    """Ask about the unlabelled mentions of documents that a curator has begun on, in an index of few labels."""
+    hidden, documents, mentions = numbers[len(numbers) // 10 :], [], 0
+    for stored in stored_documents(db, numbers[: len(numbers) // 10]):
+        asked = {(label.start, label.end) for label in stored.labels if rng.random() < 0.7}
+        if mentions < MENTIONS_A_REGIME and len(stored.labels) > 1:
+            hidden += [label.source for label in stored.labels if (label.start, label.end) in asked]
+            documents.append(stored._replace(labels=[x for x in stored.labels if (x.start, x.end) in asked]).labelled())
+            mentions += len(asked)
+    yield from gather(db, snapshot.without(np.array(hidden)), views, documents)
+
+
+def few_entities(
+    db: Connection, snapshot: Snapshot, views: Views, numbers: list[int], entities: list[int], rng: random.Random
+) -> Iterator[Examples]:
+    """Shrink the index to most of one document's entities and a few other documents, and ask about that one."""
+    asked, *others = stored_documents(db, rng.sample(numbers, 4))
+    begun = [label for label in asked.labels[:25] if rng.random() < 0.1]
+    kept = {NIL, *(label.entity for stored in others for label in stored.labels[:8])}
+    kept |= {entity for entity in sorted({label.entity for label in asked.labels[:25]}) if rng.random() < 0.7}
+    hidden = set(numbers) - {asked.number, *(stored.number for stored in others)}
+    hidden |= {label.source for label in asked.labels if label not in begun}
+    hidden |= {label.source for stored in others for label in stored.labels[8:]}
+    small = snapshot.without(np.concatenate([list(hidden), np.setdiff1d(entities, list(kept))]))
+    yield from gather(
+        db, small, views, [asked._replace(labels=[x for x in asked.labels[:25] if x not in begun]).labelled()]
+    )
 
 
 def misspelled(name: str, rng: random.Random) -> str:
@@ -126,7 +175,7 @@ def deal_senses(names: list[dict], rng: random.Random) -> tuple[list, list, list
         ambiguous = len(name["senses"]) > 1
         for sense in name["senses"]:
             id = f"{name['name']}/{sense['description']}"
-            listed = rng.random() < (0.65 if ambiguous else 0.8)
+            listed = rng.random() < (0.75 if ambiguous else 0.8)
             if listed:
                 description = sense["description"] if described else ""
                 kb.append({"id": id, "name": sense["title"], "aliases": [name["name"]], "description": description})

@@ -15,7 +15,7 @@ from knowlink.link.detection import Matches, match
 from knowlink.link.examples import Examples, Marked, entity_numbers, gather
 from knowlink.link.rank.model import Model, load_model
 from knowlink.link.rank.network import binary_loss, choice_loss
-from knowlink.link.rank.stages import add_quick_belief, doubt_signals, full_chances, leaders, quick_chances
+from knowlink.link.rank.stages import doubt_signals, full_chances, leaders, quick_chances, with_quick_belief
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.records import dev_documents, stored_documents
 from knowlink.link.store.snapshot import Snapshot
@@ -122,8 +122,9 @@ def fit_ranking(start: Model, examples: Examples, effort: Effort) -> Model:
     with progress.task("Fitting"):
         loss = choice_loss(Runs(quick.site), quick_right, weight)
         model = replace(start, quick=start.quick.fitted(quick.signals, loss, effort.quick_stiffness, effort.steps))
-        loss = choice_loss(Runs(full.site), full_right, weight, add_quick_belief(model, full))
-        model.full = start.full.fitted(full.signals, loss, effort.full_stiffness, effort.steps)
+        signals, logs = with_quick_belief(model, full)
+        loss = choice_loss(Runs(full.site), full_right, weight, logs)
+        model.full = start.full.fitted(signals, loss, effort.full_stiffness, effort.steps)
 
         chances = quick_chances(model, quick)
         before, after = _verdicts(examples.quick, chances), _verdicts(examples.full, full_chances(model, full))

@@ -22,6 +22,8 @@ from knowlink.link.store.folder import Edit, Generation
 from knowlink.link.store.records import stored_documents
 from knowlink.link.views import Views
 
+MOST_LABELS_OF_A_SMALL_EDIT = 100
+
 
 def named(source: object) -> str:
     """Return what errors call a source, if it is a file."""
@@ -116,19 +118,29 @@ def add(
     corpus: Iterable[Document],
     replace_text: bool,
 ) -> None:
-    """Add entities and labels, noting as corrections those that go against what the index would have answered."""
-    records = edit.records
+    """Add entities and labels."""
     _put(edit, entities, admitted(corpus, edit.state), replace_text)
-    numbers = records.touched_documents()
-    labelled, copies = tee(stored.labelled(records.first_number) for stored in stored_documents(edit.db, numbers))
-    answers = Pipeline(before.snapshot, views, load_model(before.model), candidates=1).link_many(copies)
-    for linked, number, document in zip(
-        progress.tracked(answers, "Checking labels", len(numbers)), numbers, labelled, strict=True
-    ):
-        for label, answer in zip(document.mentions or (), linked.mentions or (), strict=True):
-            if answer.entity not in (label.ids or [None]):
-                records.mark_correction(number, label.start, label.end)
+    _mark_corrections(edit, Pipeline(before.snapshot, views, load_model(before.model), candidates=1))
     Indexer(edit, views, before.snapshot).run()
+
+
+def _mark_corrections(edit: Edit, before: Pipeline) -> None:
+    """Mark the new labels that go against what the index would have answered.
+
+    The new, fully labelled documents of a large edit are no corrections but more corpus, whose stray
+    disagreements should be outvoted as they would be in a fresh build.
+    """
+    records = edit.records
+    small = records.changes.labels <= MOST_LABELS_OF_A_SMALL_EDIT
+    touched = stored_documents(edit.db, records.touched_documents())
+    chosen, copies = tee(each for each in touched if small or not each.complete or each.number < records.first_number)
+    answers = before.link_many(stored.labelled(records.first_number) for stored in copies)
+    for linked, stored in zip(progress.tracked(answers, "Checking labels"), chosen, strict=True):
+        for label, answer in zip(
+            stored.labelled(records.first_number).mentions or (), linked.mentions or (), strict=True
+        ):
+            if answer.entity not in (label.ids or [None]):
+                records.mark_correction(stored.number, label.start, label.end)
 
 
 def remove(edit: Edit, before: Generation, views: Views, entities: list[str], documents: list[str]) -> None:

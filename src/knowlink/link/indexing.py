@@ -97,12 +97,12 @@ class Indexer:
                     id, span = stored.document.id, (label.start, label.end)
                     if label.source in beyond_cap:
                         continue
-                    kind = Kind.LABEL if label.gold else Kind.GUESS
-                    self._entries.rows.append(Row(*owners, kind, weight * label.gold, site.name))
-                    if site.short and label.gold:
-                        self._entries.rows.append(Row(*owners, Kind.SHORT_FORM, weight, site.short))
+                    name, kind = read_name(site.wording.name), Kind.LABEL if label.gold else Kind.GUESS
+                    self._entries.rows.append(Row(*owners, kind, weight * label.gold, name))
+                    if site.wording.expanded and label.gold:
+                        self._entries.rows.append(Row(*owners, Kind.SHORT_FORM, weight, read_name(site.surface)))
                     sentence, flags = site.window[0].strip(), (bool(label.gold), bool(label.correction))
-                    contexts.append(Context(*owners, site.name.hash, site.surface, sentence, id, *span, *flags))
+                    contexts.append(Context(*owners, name.hash, site.surface, sentence, id, *span, *flags))
                     sites.append(site)
                 self._add_contexts(contexts, self._views.cheap(sites), self._views.full(sites))
                 advance(len(batch))

@@ -8,6 +8,7 @@ from knowlink.link.rank.answers import candidates
 from knowlink.link.rank.retrieval import name_vectors
 from knowlink.link.store.entries import NIL, Kind
 from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.text.names import read_name
 from knowlink.link.text.sites import Site
 from knowlink.link.views import Views
 
@@ -22,7 +23,7 @@ def top_rows(entities: Array, cosines: Array, count: int, per_entity: bool) -> A
 
 def nearest(snapshot: Snapshot, views: Views, site: Site, count: int, per_entity: bool) -> list[Candidate]:
     """Compare the site's name with the knowledge base's, and its span with labelled mentions and descriptions."""
-    name, span = name_vectors(snapshot, views, [site.name]), views.full([site])[:, 0]
+    name, span = name_vectors(snapshot, views, [read_name(site.wording.name)]), views.full([site])[:, 0]
     width = 4 * count
     while True:
         _, names, name_cosines = snapshot.nearest_names(name, width)

@@ -10,29 +10,29 @@ from knowlink.encode.vectors import paired_cosines
 from knowlink.link.rank.senses import Senses
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.snapshot import Snapshot
-from knowlink.link.text.names import Name
-from knowlink.link.text.sites import Site
+from knowlink.link.text.names import Name, read_name
+from knowlink.link.text.sites import Site, Wording
 from knowlink.link.views import Views
+
+NO_SECOND_NAME = -1
 
 _NAMES_AN_ENTITY = 3
 _SPELLING_HITS = 6
 _WIDEST_SEARCH = 4096
-_NO_SHORT_FORM = -1
 
 
 class Queries(NamedTuple):
-    """Names to look up, each with its short form if the document defined one."""
+    """Wordings to look up. A second name is looked up exactly, by its hash; `expanded` says that it is a short form."""
 
     names: list[Name]
-    shorts: list[Name | None]
     hashes: Array
-    short_hashes: Array
+    second_hashes: Array
+    expanded: Array
     vectors: Array
 
     def take(self, places: Array) -> "Queries":
         """Select some queries, perhaps more than once."""
-        names, shorts = [self.names[p] for p in places], [self.shorts[p] for p in places]
-        return Queries(names, shorts, self.hashes[places], self.short_hashes[places], self.vectors[places])
+        return Queries([self.names[place] for place in places], *(column[places] for column in self[1:]))
 
 
 class NameHits(NamedTuple):
@@ -61,13 +61,13 @@ def name_vectors(snapshot: Snapshot | None, views: Views, names: list[Name], tas
 
 def make_queries(snapshot: Snapshot, views: Views, sites: Sequence[Site]) -> tuple[Queries, Array]:
     """Return the sites' distinct queries, and each site's place among them."""
-    distinct = {(site.name.text, site.surface): site for site in sites}
-    places = {key: place for place, key in enumerate(distinct)}
-    names, shorts = [site.name for site in distinct.values()], [site.short for site in distinct.values()]
+    wordings: dict[Wording, int] = {}
+    places = np.array([wordings.setdefault(site.wording, len(wordings)) for site in sites], np.int64)
+    names = [read_name(wording.name) for wording in wordings]
     hashes = np.array([name.hash for name in names], np.int64)
-    short_hashes = np.array([short.hash if short else _NO_SHORT_FORM for short in shorts], np.int64)
-    queries = Queries(names, shorts, hashes, short_hashes, name_vectors(snapshot, views, names))
-    return queries, np.array([places[site.name.text, site.surface] for site in sites], np.int64)
+    seconds = np.array([read_name(each.second).hash if each.second else NO_SECOND_NAME for each in wordings], np.int64)
+    expanded = np.array([wording.expanded for wording in wordings], bool)
+    return Queries(names, hashes, seconds, expanded, name_vectors(snapshot, views, names)), places
 
 
 def scored_hits(snapshot: Snapshot, queries: Queries, query: Array, name: Array, spelling: Array | float) -> NameHits:
@@ -87,12 +87,12 @@ def merge_hits(parts: Sequence[NameHits]) -> NameHits:
 def retrieve(snapshot: Snapshot, queries: Queries, entities: int) -> NameHits:
     """Find names of at least `entities` entities for each query: exactly, by vector and by spelling."""
     exact = snapshot.find("name_hashes", queries.hashes)
-    short = snapshot.find("name_hashes", queries.short_hashes)
+    second = snapshot.find("name_hashes", queries.second_hashes)
     unknown = np.setdiff1d(np.arange(len(queries.names)), exact[0][snapshot.rows_of(exact[1])[0]])
     asked, spelled, spelling = snapshot.similar_names([queries.names[query].bag for query in unknown], _SPELLING_HITS)
     parts = [
         scored_hits(snapshot, queries, *exact, 0.0),
-        scored_hits(snapshot, queries, *short, 0.0),
+        scored_hits(snapshot, queries, *second, 0.0),
         scored_hits(snapshot, queries, unknown[asked], spelled, spelling),
     ]
     # One entity's many names can fill a search, so those queries go again, wider.

@@ -7,7 +7,7 @@ from rapidfuzz.distance import OSA, Indel
 from rapidfuzz.process import cpdist
 
 from knowlink.data.arrays import Array, Runs, best_of_groups, expand
-from knowlink.link.rank.retrieval import NameHits, Queries
+from knowlink.link.rank.retrieval import NO_SECOND_NAME, NameHits, Queries
 from knowlink.link.rank.senses import Senses
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.segment import spellings
@@ -51,7 +51,7 @@ class _Links(NamedTuple):
     query: Array
     entity: Array
     exact: Array
-    short: Array
+    second: Array
 
     def take(self, places: Array) -> "_Links":
         return _Links(*(column[places] for column in self))
@@ -64,8 +64,8 @@ def shortlist(
     senses, bags = Senses.of(snapshot, hits.name), snapshot.take("name_hashes", hits.name)
     hit, sense = senses.expand()
     query, exact = hits.query[hit], (bags == queries.hashes[hits.query])[hit]
-    short = (bags == queries.short_hashes[hits.query])[hit] & ~exact
-    links = _Links(hit, sense, query, senses.entity[sense], exact, short)
+    second = (bags == queries.second_hashes[hits.query])[hit] & ~exact
+    links = _Links(hit, sense, query, senses.entity[sense], exact, second)
     links = links.take(np.argsort(links.query << 32 | links.entity, kind="stable"))
     links = links.take(_kept(links, hits, senses, count, forced))
 
@@ -101,7 +101,7 @@ def _kept(links: _Links, hits: NameHits, senses: Senses, count: int, forced: Arr
     """Choose the links of the entities that are nearest by vector or by spelling, or that have the very name."""
     pairs = Runs(links.query, links.entity)
     query, entity = links.query[pairs.first], links.entity[pairs.first]
-    named, spelling = pairs.any(links.exact | links.short), pairs.max(hits.spelling[links.hit])
+    named, spelling = pairs.any(links.exact | links.second), pairs.max(hits.spelling[links.hit])
     use = np.log1p(senses.labels[links.sense]) + senses.preferred[links.sense]
     nearness = pairs.max(hits.cosine[links.hit] + links.exact + 0.002 * use)
     keep = entity == NIL
@@ -164,7 +164,7 @@ def _similarity_signals(
 
 
 def _exactness_signals(snapshot: Snapshot, queries: Queries, senses: Senses, links: _Links, pairs: Runs) -> Signals:
-    """Weigh the rows that have the query's own bag, or its short form's, and how closely they are spelled."""
+    """Weigh the rows that have the query's own bag, or its second name's, and how closely they are spelled."""
     labels, documents, listed = senses.labels[links.sense], senses.documents[links.sense], senses.listed[links.sense]
     exact = np.flatnonzero(links.exact)
     owners, members = expand(senses.first_row[links.sense[exact]], senses.row_count[links.sense[exact]])
@@ -187,8 +187,9 @@ def _exactness_signals(snapshot: Snapshot, queries: Queries, senses: Senses, lin
         "same_text_labels": total((ours["text"] == theirs["text"]) * senses.rows["weight"][members]),
         "acronym_clash": is_exact & (total(ours["acronym"] == theirs["acronym"]) == 0),
         "case_clash": is_exact & (total(ours["lower"] == theirs["lower"]) == 0),
-        "short_listed": pairs.any(links.short & listed),
-        "short_documents": pairs.sum(documents * links.short),
+        "synonym": pairs.any(links.second & ~queries.expanded[links.query]),
+        "second_listed": pairs.any(links.second & listed),
+        "second_documents": pairs.sum(documents * links.second),
     }
 
 
@@ -217,7 +218,7 @@ def _compare_within_queries(signals: Signals, query: Array, queries: int) -> Sig
         "exact_labels",
         "exact_documents",
         "same_text_labels",
-        "short_documents",
+        "second_documents",
     ):
         total = np.bincount(query, signals[name], queries)
         signals[f"{name}_share"] = signals[name] / (total[query] + 0.25)
@@ -234,7 +235,8 @@ def _query_signals(snapshot: Snapshot, queries: Queries) -> Signals:
         "acronym": spelled["acronym"],
         "lower_case": spelled["lower"],
         "numbered": np.array([name.numbers != 0 for name in queries.names]),
-        "expanded": np.array([short is not None for short in queries.shorts]),
+        "expanded": queries.expanded,
+        "has_synonym": ~queries.expanded & (queries.second_hashes != NO_SECOND_NAME),
         "index_labels": np.full(count, np.log1p(snapshot.type_labels.sum()) / 8),
         "index_has_names": np.full(count, snapshot.has_knowledge_base),
     }

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knowlink.data.arrays import Array, Runs, best_of_groups, matching
+from knowlink.encode.vectors import paired_cosines
 from knowlink.link.rank.context import best_rival, compare, context_signals
 from knowlink.link.rank.model import Model
 from knowlink.link.rank.network import softmax
@@ -73,12 +74,24 @@ class Batch:
         for place, name in enumerate(("span", "window")):
             best = likeness.best[:, place]
             signals[f"{name}_behind"] = np.tanh(4 * (sites.max(best)[sites.of] - best)) * signals["has_context"]
+        signals |= {
+            name: values[listed.query] for name, values in self._window_signals(chosen, queries, vectors).items()
+        }
         by_name = self.query_of[outcomes.site] << 32 | outcomes.entity
         signals["span_vote"] = np.log1p(likeness.vote) / 2
         signals["span_retrieved"] = np.isin(listed.query << 32 | outcomes.entity, forced)
         signals["span_only"] = ~np.isin(by_name, self._shortlist.query << 32 | self._shortlist.entity)
         quoted = (outcomes.context >= 0) | signals["span_only"]
         return outcomes._replace(context=np.where(quoted, likeness.nearest, -1))
+
+    def _window_signals(self, chosen: Array, queries: Queries, vectors: Array) -> Signals:
+        """How far the context pulls the span, and its sentence, from what the name means alone; and how much it says."""
+        each, comparable = np.arange(len(chosen)), vectors.shape[2] == queries.vectors.shape[1]
+        signals = {
+            name: 2 * paired_cosines(queries.vectors, each, vectors[:, place], each) if comparable else 0.0 * each
+            for place, name in enumerate(("span_like_name", "window_like_name"))
+        }
+        return signals | {"window_length": np.log([len(self.sites[n].window[0].encode()) for n in chosen]) - 4}
 
     def _retrieve_by_context(self, chosen: Array, queries: Queries, spans: Array) -> tuple[NameHits, Array]:
         """Return the sites' own hits with the names of their nearest contexts, and the pairs that must be kept."""
@@ -103,6 +116,7 @@ class Batch:
         signals |= context_signals(likeness, ("sentence", "topic"), site, _contenders(signals))
         signals["support"] = self._support(site, entity)
         signals["type_clash"] = self._type_clash(site, entity)
+        signals["opens_sentence"] = np.array([each.opens_sentence for each in self.sites])[site]
         signals["from_corpus"] = np.zeros(len(site))
         signals["multilingual"] = np.full(len(site), not self.views.encoder.manifest.english_only)
         context = np.where(listed.quote_context[members], likeness.nearest, -1)
@@ -150,17 +164,17 @@ def quick_chances(model: Model, outcomes: Outcomes) -> Array:
     return softmax(Runs(outcomes.site), model.quick(outcomes.signals))
 
 
-def add_quick_belief(model: Model, outcomes: Outcomes) -> Array:
-    """Make the quick probabilities a signal for the full network, and return their logs, which it adjusts."""
+def with_quick_belief(model: Model, outcomes: Outcomes) -> tuple[Signals, Array]:
+    """Return the full network's signals, and the logs of the quick probabilities, which it adjusts."""
     chances = quick_chances(model, outcomes)
     logs = np.log(np.maximum(chances, 1e-30))
-    outcomes.signals.update(belief=chances, log_belief=np.maximum(logs, -12) / 4)
-    return logs
+    return outcomes.signals | {"belief": chances, "log_belief": np.maximum(logs, -12) / 4}, logs
 
 
 def full_chances(model: Model, outcomes: Outcomes) -> Array:
     """Return each outcome's probability with the full context."""
-    return softmax(Runs(outcomes.site), add_quick_belief(model, outcomes) + model.full(outcomes.signals))
+    signals, logs = with_quick_belief(model, outcomes)
+    return softmax(Runs(outcomes.site), logs + model.full(signals))
 
 
 def leaders(outcomes: Outcomes, chances: Array) -> tuple[Array, Array]:

@@ -51,7 +51,8 @@ def _generation(db: sqlite3.Connection, folder: Path, state: State, mapped: dict
         segments.append(Segment.build(tail, Manifest.read(folder / state.encoder)))
     hidden = np.zeros(state.next_number, bool)
     hidden[[number for (number,) in db.execute("SELECT number FROM tombstones")]] = True
-    return Generation(state, Snapshot(segments, hidden), db.execute("SELECT model FROM state").fetchone()[0])
+    snapshot = Snapshot(segments, hidden).without_overruled_guesses()
+    return Generation(state, snapshot, db.execute("SELECT model FROM state").fetchone()[0])
 
 
 def _sync(path: Path) -> None:

@@ -34,6 +34,15 @@ class Snapshot:
         hidden[numbers] = True
         return Snapshot(self.segments, hidden)
 
+    def without_overruled_guesses(self) -> "Snapshot":
+        """Leave out the linker's own labels of any name that a person has labelled."""
+        contexts = self.contexts
+        guesses = contexts[np.flatnonzero(~contexts["gold"] & (contexts["document"] != NIL))]
+        if not len(guesses):
+            return self
+        labelled = contexts["bag"][contexts["gold"] & self.visible(contexts)]
+        return self.without(guesses["source"][np.isin(guesses["bag"], labelled)])
+
     def of_types(self, types: Iterable[str]) -> "Snapshot":
         """Leave out the entities that have none of these types."""
         wanted, latest = frozenset(types), self._latest_restriction

@@ -1,12 +1,19 @@
 """Abbreviations that a document defines, after Schwartz and Hearst (2003)."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
-_BRACKETS = re.compile(r"[(（\[]\s*([^()（）\[\];,\n]{2,120}?)\s*(?:[;,][^()（）\[\]]{0,120})?[)）\]]")
+from knowlink.link.text.names import is_acronym
+
+_BRACKETS = re.compile(r"[(（\[]\s*([^()（）\[\]\n]{2,120}?)\s*(?:(?:;|[,:]\s)[^()（）\[\]]{0,120})?[)）\]]")
 _WORD = re.compile(r"[^\W_]+")
 _CLAUSE_BREAK = re.compile(r"[.;:!?]\s|[()（）\[\]]|\n\s*\n")
+_OPENING = re.compile(r"\s*[(（\[]\s*")
 _LOOK_BACK = 160
+_MOST_LONG_FORMS_A_LETTER = 50
 
 
 class Definition(NamedTuple):
@@ -96,3 +103,34 @@ class Abbreviations:
             long_form = self._text[definition.start : definition.end]
             name = name[:start] + ("" if long_form.lower() in name.lower() else long_form) + name[end:]
         return name
+
+
+def _spells(short: str, long_form: str) -> bool:
+    letters = iter(long_form.lower())
+    return all(letter in letters for letter in short.lower() if letter.isalpha())
+
+
+def likely_synonyms(text: str, spans: Iterable[tuple[int, int]]) -> dict[str, str]:
+    """Guess, for some of a text's mentions, another of them that means the same.
+
+    That is the one it shares a bracket with, as in "lomustine (CCNU)", or, for an acronym that is never
+    defined, the one whose letters it has in order, as "HCTZ" has those of "hydrochlorothiazide".
+    """
+    ordered = sorted(spans)
+    synonyms: dict[str, str] = {}
+    for (start, end), (next_start, next_end) in pairwise(ordered):
+        if end < next_start <= end + 4 and _OPENING.fullmatch(text, end, next_start):
+            outer, inner = text[start:end], text[next_start:next_end]
+            synonyms.setdefault(outer, inner)
+            synonyms.setdefault(inner, outer)
+    surfaces = {text[start:end]: None for start, end in ordered}
+    acronyms = dict.fromkeys(filter(is_acronym, surfaces))
+    long_forms = defaultdict(list)
+    for surface in surfaces if acronyms else ():
+        if surface not in acronyms and len(surface) <= _LOOK_BACK:
+            long_forms[surface[0].lower()].append(surface)
+    for short in acronyms:
+        fitting = [each for each in long_forms[short[0].lower()][:_MOST_LONG_FORMS_A_LETTER] if _spells(short, each)]
+        if fitting and short not in synonyms:
+            synonyms[short] = min(fitting, key=lambda each: (abs(len(each.split()) - len(short)), len(each)))
+    return synonyms

@@ -3,12 +3,12 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from itertools import pairwise
+from typing import NamedTuple
 
 import msgspec
 import regex
 
-from knowlink.link.text.abbreviations import Abbreviations
-from knowlink.link.text.names import Name, read_name
+from knowlink.link.text.abbreviations import Abbreviations, likely_synonyms
 
 # A full stop after one or two letters, or before a small letter, more likely ends an abbreviation.
 _SENTENCE_END = regex.compile(
@@ -31,6 +31,18 @@ def sentence_bounds(text: str) -> list[int]:
     return bounds
 
 
+class Wording(NamedTuple):
+    """What a mention is looked up by.
+
+    `name` has the document's abbreviations written out. If that changed it, it is `expanded`, and `second` is the
+    mention as it stands. Otherwise `second` may be another mention that seems to mean the same.
+    """
+
+    name: str
+    second: str | None
+    expanded: bool
+
+
 class Reading:
     """One text, with its sentences and abbreviations found once for all its mentions."""
 
@@ -41,14 +53,17 @@ class Reading:
 
     def sites(self, spans: Iterable[tuple[int, int, str | None]]) -> "list[Site]":
         """Read each (start, end, type)."""
-        names: dict[str, tuple[Name, Name | None]] = {}
+        spans = list(spans)
+        synonyms = likely_synonyms(self.text, (span[:2] for span in spans))
+        wordings: dict[str, Wording] = {}
         sites = []
         for start, end, kind in spans:
-            if (surface := self.text[start:end]) not in names:
+            if (surface := self.text[start:end]) not in wordings:
                 expanded = self.abbreviations.expand(surface)
-                names[surface] = read_name(expanded), None if expanded == surface else read_name(surface)
+                second = synonyms.get(surface) if expanded == surface else surface
+                wordings[surface] = Wording(expanded, second, expanded != surface)
             first, last = bisect_right(self.bounds, start) - 1, bisect_left(self.bounds, end)
-            sites.append(Site(self, start, end, kind, *names[surface], range(first, min(last, first + _TOPIC_REACH))))
+            sites.append(Site(self, start, end, kind, wordings[surface], range(first, min(last, first + _TOPIC_REACH))))
         return sites
 
     def sentences(self, numbers: range) -> str:
@@ -57,24 +72,24 @@ class Reading:
 
 
 class Site(msgspec.Struct, gc=False):
-    """A span of a reading.
-
-    `name` has the document's abbreviations written out; if that changed it, `short` is the name as it stands.
-    `sentences` are the numbers of those that the span touches.
-    """
+    """A span of a reading. `sentences` are the numbers of those that it touches."""
 
     reading: Reading
     start: int
     end: int
     type: str | None
-    name: Name
-    short: Name | None
+    wording: Wording
     sentences: range
 
     @property
     def surface(self) -> str:
         """The span's own text."""
-        return (self.short or self.name).text
+        return self.reading.text[self.start : self.end]
+
+    @property
+    def opens_sentence(self) -> bool:
+        """Whether the span comes first, where a capital letter means nothing."""
+        return self.start - self.reading.bounds[self.sentences.start] <= 1
 
     @property
     def window(self) -> tuple[str, int, int]:

@@ -1,0 +1,102 @@
+import json
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from helpers import EXAMPLES, answers
+from huggingface_hub import snapshot_download
+
+from knowlink import KnowlinkError
+from knowlink.encode.encoder import Encoder
+from knowlink.encode.export import ENGLISH, install_encoder
+from knowlink.encode.manifest import MANIFEST
+
+TEXTS = ["renal failure", "kidney failure", "a", "the bridge over the river was closed in 1974", "heart attack"]
+
+
+def cosines(left, right):
+    left, right = np.asarray(left, float), np.asarray(right, float)
+    return (left * right).sum(-1) / np.linalg.norm(left, axis=-1) / np.linalg.norm(right, axis=-1)
+
+
+def torch_states(folder, text):
+    import transformers
+
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt")
+    model = transformers.AutoModel.from_pretrained(folder).eval()
+    return model(input_ids=tokens["input_ids"]).last_hidden_state[0].detach().numpy()
+
+
+def edit_manifest(source, folder, change):
+    manifest = json.loads((shutil.copytree(source, folder) / MANIFEST).read_text())
+    change(manifest)
+    (folder / MANIFEST).write_text(json.dumps(manifest))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def encoder(encoder_folder):
+    return Encoder(encoder_folder)
+
+
+def test_codes_do_not_depend_on_the_batch(encoder):
+    together = encoder.names(TEXTS * 40)
+    assert all((encoder.names([text])[0] == together[place]).all() for place, text in enumerate(TEXTS))
+    spans = [(text, 0, 1) for text in TEXTS]
+    assert (np.concatenate([encoder.spans([span]) for span in spans]) == encoder.spans(spans)).all()
+
+
+def test_weights_cannot_overflow_without_vnni(encoder_folder):
+    graph = onnx.load(encoder_folder / "model.onnx").graph
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    weights = [constants[node.input[1]] for node in graph.node if node.op_type == "MatMulIntegerToFloat"]
+    assert len(weights) == 6 * 6
+    assert all(2 * 255 * np.abs(each.astype(int)).max() < 2**15 for each in weights)
+
+
+def test_a_special_token_in_a_text_is_text(encoder):
+    assert (encoder.names(["a [SEP] b"]) == encoder.names(["a [ sep ] b"])).all()
+
+
+def test_wrong_reference_vectors_are_noticed(encoder_folder, tmp_path):
+    folder = edit_manifest(encoder_folder, tmp_path / "e", lambda m: next(iter(m["references"].values())).reverse())
+    with pytest.raises(KnowlinkError, match="reference vectors"):
+        Encoder(folder)
+
+
+@pytest.mark.parametrize("absent", ["name", "window", "description", "static"])
+def test_a_stage_skips_an_absent_view(encoder_folder, tmp_path, build, absent):
+    def drop(manifest):
+        manifest.update(static_size=0) if absent == "static" else manifest["views"].pop(absent)
+
+    linker = build(
+        EXAMPLES / "kb.jsonl", EXAMPLES / "labelled.jsonl", encoder=edit_manifest(encoder_folder, tmp_path / "e", drop)
+    )
+    (mention,) = linker.link("He takes Coumadin.", exhaustive=True).mentions
+    assert mention.candidates[0].entity == "warfarin"
+
+
+def test_the_filled_graph_agrees_with_transformers(encoder):
+    pytest.importorskip("transformers", reason="needs the train extra")
+    states = [torch_states(ENGLISH, text) for text in TEXTS]
+    assert cosines(encoder.names(TEXTS), [each.mean(0) for each in states]).min() > 0.985
+    assert cosines(encoder.spans([(TEXTS[3], 4, 15)])[0, 0], states[3][2:4].mean(0)) > 0.985
+
+
+@pytest.mark.parametrize("family", ["Roberta", "DistilBert", "MPNet", "Electra"])
+def test_other_families_export_through_torch(tmp_path, build, family):
+    transformers = pytest.importorskip("transformers", reason="needs the train extra")
+    transformers.set_seed(0)
+    sizes = {"hidden_size": 96, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 128}
+    config = getattr(transformers, f"{family}Config")(vocab_size=30522, **sizes)
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "model")
+    source = snapshot_download(ENGLISH, allow_patterns="*token*.json")
+    transformers.AutoTokenizer.from_pretrained(source).save_pretrained(tmp_path / "model")
+
+    install_encoder(str(tmp_path / "model"), tmp_path / "encoder")
+    expected = [torch_states(tmp_path / "model", text).mean(0) for text in TEXTS]
+    assert cosines(Encoder(tmp_path / "encoder").names(TEXTS), expected).min() > 0.995
+    operators = [node.op_type for node in onnx.load(tmp_path / "encoder/model.onnx").graph.node]
+    assert operators.count("MatMulIntegerToFloat") >= 6
+    assert answers(build(EXAMPLES / "kb.jsonl", encoder=tmp_path / "encoder"), "He takes [warfarin].") == ["warfarin"]
