@@ -8,7 +8,9 @@ small indexes, for what those sets lack: unrelated senses of one name, and knowl
 import argparse
 import json
 import random
+import re
 import tempfile
+import unicodedata
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -22,22 +24,24 @@ from knowlink import Document, Linker, Mention, read_entities
 from knowlink.data.documents import as_document
 from knowlink.encode.encoder import Encoder
 from knowlink.formats import entities_in
-from knowlink.link.calibration import Effort, fit_ranking
 from knowlink.link.detection import prior_detector
-from knowlink.link.examples import Examples, gather
+from knowlink.link.fit.examples import Examples, gather
+from knowlink.link.fit.ranking import Effort, fit_ranking
 from knowlink.link.indexing import Indexer
 from knowlink.link.rank.model import Model
 from knowlink.link.rank.network import Network
 from knowlink.link.rank.stages import doubt_signals
 from knowlink.link.store import database, folder
-from knowlink.link.store.records import dev_documents, stored_documents
 from knowlink.link.store.entries import NIL
+from knowlink.link.store.records import dev_documents, stored_documents
 from knowlink.link.store.snapshot import Snapshot
 from knowlink.link.views import Views
 
 HERE = Path(__file__).parent
 DEFAULTS = HERE.parent / "src/knowlink/link/rank/defaults.json"
-MENTIONS_A_REGIME = 1200
+MENTIONS_A_REGIME = 1500
+ROMAN = ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX"]
+NUMERALS = {a: b for n, roman in enumerate(ROMAN, 1) for a, b in ((roman, str(n)), (str(n), roman))}
 QUICK_SIGNALS_FOR_FULL = [
     *[
         "nil",
@@ -53,15 +57,13 @@ QUICK_SIGNALS_FOR_FULL = [
     ],
     *[
         "words",
-        "lower_case",
         "has_context",
         "contexts",
         "exact_documents",
         "all_exact_documents",
         "sentence_best",
-        "opens_sentence",
         "synonym",
-        "case_clash",
+        "acronym_clash",
     ],
     *["index_labels", "index_has_names", "from_corpus", "multilingual"],
 ]
@@ -143,12 +145,32 @@ def misspelled(name: str, rng: random.Random) -> str:
     return name[:n] + rng.choice(slips) + name[n + 2 :]
 
 
+def respelled(name: str, rng: random.Random) -> str:
+    """Write a name in one of the ways that leave it the same name."""
+    first, _, rest = name.partition(" ")
+    ways = [
+        name.replace("-", " ") if "-" in name else name.replace(" ", "-", 1),
+        f"{rest}, {first}" if rest else name,
+        name + "s" * (name.isascii() and name[-1] not in "syxh0123456789"),
+        re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", name)),
+        " ".join(NUMERALS.get(word, word) for word in name.split()),
+        *([] if name.isupper() else [name.lower(), name.upper(), name.title()]),
+    ]
+    return rng.choice([way for way in ways if way != name] or [name])
+
+
+def varied(name: str, rng: random.Random) -> str:
+    """Leave a name alone, respell it or misspell it."""
+    return rng.choices([name, respelled(name, rng), misspelled(name, rng)], [7, 2, 1])[0]
+
+
 def marked(sentence: str, lang: str, entity: str | None, surface: str | None = None) -> Document:
     """Make a document of a sentence whose mention stands in square brackets."""
     left, rest = sentence.split("[")
     name, right = rest.split("]")
-    document = Document.from_text(left + (surface or name) + right)
-    document.lang, document.mentions = lang, [Mention(len(left), len(left + (surface or name)), entity)]
+    name = surface or name
+    document = Document.from_text(left + (name if left else name[0].upper() + name[1:]) + right)
+    document.lang, document.mentions = lang, [Mention(len(left), len(left + name), entity)]
     return as_document(document)
 
 
@@ -184,7 +206,7 @@ def deal_senses(names: list[dict], rng: random.Random) -> tuple[list, list, list
             labels *= listed or rng.random() < 0.25
             corpus += [marked(each, name["lang"], id if listed else None) for each in sentences[:labels]]
             for sentence in sentences[labels:][: 1 if ambiguous and not listed and not labels else 2]:
-                surface = misspelled(name["name"], rng) if rng.random() < 0.1 else None
+                surface = varied(name["name"], rng)
                 queries.append(marked(sentence, name["lang"], id if listed else None, surface))
     return kb, corpus, queries
 
@@ -194,7 +216,7 @@ def deal_neighbours(entities: list, rng: random.Random) -> tuple[list, list, lis
     first = rng.randrange(len(entities))
     run = entities[first : first + rng.randint(3, 12)]
     kb = [{"id": entity.id, "name": entity.name} for entity in run[:1] + [e for e in run[1:] if rng.random() < 0.7]]
-    forms = [(entity.id, rng.choice([entity.name, misspelled(entity.name, rng)])) for entity in run]
+    forms = [(entity.id, rng.choice([respelled, misspelled, varied])(entity.name, rng)) for entity in run]
     return kb, [], [marked("[]", "en", id, form) for id, form in forms]
 
 
@@ -232,7 +254,7 @@ def gather_all(data: Path, indexes: Path) -> list[Examples]:
         with cached(data / name, indexes / "-".join(filter(None, [name, lang])), lang=lang) as linker:
             views = Views(Encoder(next(linker.path.glob("encoder-*"))))
             parts.append(Examples.joined(list(from_set(linker, views, rng))))
-    for lang, rounds in ("en", 300), ("mul", 200):
+    for lang, rounds in ("en", 500), ("mul", 250):
         parts.append(Examples.joined(list(from_small_indexes(data, lang, rounds, rng))))
     return parts
 
@@ -243,13 +265,13 @@ def fit(examples: Examples) -> Model:
     own = [name for name in full if name not in quick and "belief" not in name]
     gate = list(doubt_signals(examples.quick.outcomes, np.ones(len(examples.quick.right))))
     blank = Model(
-        quick=Network.blank(quick, 24),
-        full=Network.blank([*QUICK_SIGNALS_FOR_FULL, *own, "belief", "log_belief"], 12),
+        quick=Network.blank(quick, 12),
+        full=Network.blank([*QUICK_SIGNALS_FOR_FULL, *own, "belief", "log_belief"], 8),
         gate=Network.blank(gate, 8),
         threshold=0,
         detector=prior_detector(),
     )
-    return fit_ranking(blank, examples, Effort(quick_stiffness=3, full_stiffness=3, gate_stiffness=5, steps=300))
+    return fit_ranking(blank, examples, Effort(quick_stiffness=15, full_stiffness=5, gate_stiffness=5, steps=200))
 
 
 if __name__ == "__main__":

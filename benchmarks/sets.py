@@ -1,5 +1,6 @@
 """The linking sets, and indexes of them."""
 
+import argparse
 from pathlib import Path
 
 from knowlink import Linker
@@ -7,13 +8,22 @@ from knowlink import Linker
 SETS = ["ncbi", "bc5cdr", "uberon", "medmentions", "hipe", "xlbel"]
 
 
-def build(folder: Path, index: Path, labels: bool = True, lang: str | None = None) -> Linker:
-    """Index a set's knowledge base and, with `labels`, its train and dev splits."""
-    kb = folder / "kb.jsonl.gz"
-    corpus, dev = (folder / f"{split}.jsonl.gz" if labels else None for split in ("train", "dev"))
+def parser(description: str, sets: list[str]) -> argparse.ArgumentParser:
+    """Return the arguments that the benchmarks share."""
+    options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    options.add_argument("data", type=Path, help="the folder of linking sets")
+    options.add_argument("tools", type=Path, help="the folder with score.py and peers.py")
+    options.add_argument("indexes", type=Path, help="a folder to keep the sets' indexes in")
+    options.add_argument("--sets", nargs="+", choices=SETS, default=sets)
+    return options
+
+
+def build(folder: Path, index: Path, lang: str | None = None) -> Linker:
+    """Index a set's knowledge base, if it has one, and its train split, calibrating on dev."""
+    kb, corpus, dev = (folder / f"{name}.jsonl.gz" for name in ("kb", "train", "dev"))
     return Linker.build(index, kb if kb.exists() else None, corpus, dev=dev, lang=lang, overwrite=True)
 
 
-def cached(folder: Path, index: Path, labels: bool = True, lang: str | None = None) -> Linker:
+def cached(folder: Path, index: Path, lang: str | None = None) -> Linker:
     """Open a set's index, building it first if it is not there."""
-    return Linker.open(index) if index.exists() else build(folder, index, labels, lang)
+    return Linker.open(index) if index.exists() else build(folder, index, lang)

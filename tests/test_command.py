@@ -94,7 +94,8 @@ def test_a_closed_pipe_is_quiet(clinic, tmp_path):
 
 
 def test_indexing_and_linking_never_import_torch(tmp_path):
-    script = "import sys, knowlink; knowlink.Linker.build(*sys.argv[1:], lang='en').link('MS'); assert 'torch' not in sys.modules"
+    script = "import sys, knowlink; knowlink.Linker.build(*sys.argv[1:], lang='en').link('MS')"
+    script += "; assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "index", EXAMPLES / "kb.jsonl"]).returncode == 0
 
 

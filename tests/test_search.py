@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import doc, invented_names
+from helpers import answers, doc, invented_names
 
 from knowlink.encode.vectors import to_codes
 from knowlink.link import indexing
@@ -85,6 +85,6 @@ def test_many_segments_search_like_one(build, monkeypatch):
     monkeypatch.setattr(folder, "TAIL_LIMIT", 25)
     sharded = build(kb)
     assert (whole.info()["segments"], sharded.info()["segments"]) == (0, 4)
-    for name in invented_names(10, 1):
+    for name in invented_names(10, 1) + invented_names(90)[::9]:
         assert sharded.nearest(name) == whole.nearest(name)
-        assert sharded.link(doc(f"[{name}]")) == whole.link(doc(f"[{name}]"))
+        assert answers(sharded, f"[{name}]") == answers(whole, f"[{name}]")

@@ -13,7 +13,7 @@ from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
 from knowlink.encode.encoder import Encoder
 from knowlink.formats.files import PathLike, display_name
-from knowlink.link.calibration import calibrate
+from knowlink.link.fit.calibration import calibrate
 from knowlink.link.indexing import Indexer
 from knowlink.link.pipeline import Pipeline
 from knowlink.link.rank.model import load_model
@@ -106,7 +106,7 @@ def fill(
 def refit(edit: Edit, views: Views) -> int:
     """Fit the model on the index as it now is, and return on how many labels."""
     model = calibrate(edit.db, edit.preview().snapshot, views)
-    edit.set_model(model and msgspec.json.encode(model))
+    edit.set_model(msgspec.json.encode(model) if model else None)
     return model.examples if model else 0
 
 
@@ -139,7 +139,7 @@ def _mark_corrections(edit: Edit, before: Pipeline) -> None:
         for label, answer in zip(
             stored.labelled(records.first_number).mentions or (), linked.mentions or (), strict=True
         ):
-            if answer.entity not in (label.ids or [None]):
+            if answer.ids != label.ids and not set(answer.ids) & set(label.ids):
                 records.mark_correction(stored.number, label.start, label.end)
 
 

@@ -14,7 +14,7 @@ _RATES = ("accuracy", "recall@10", "new_surface", "unseen_entity", "ambiguous", 
 
 
 class Seen(NamedTuple):
-    """What an index knows: its entities, those with labels, and how many senses each lower-cased text is labelled in."""
+    """An index's entities, those with labels, and how many senses each lower-cased text is labelled in."""
 
     entities: set[str]
     labelled: set[str]
@@ -89,7 +89,7 @@ class Scorer:
         errors = np.flatnonzero(right[np.argsort(chances, kind="stable")] == 0)
         return {name: _percent(self._right[name], self._asked[name]) for name in _RATES} | {
             "calibration_error": _percent(np.abs(gaps).sum(), len(chances)),
-            "doubted_errors": _percent(np.count_nonzero(2 * errors < len(chances)), len(errors)),
+            "doubted_errors": _percent((2 * errors < len(chances)).sum(), len(errors)),
             "end_to_end_f1": _percent(2 * self._matched, self._claimed_or_due),
             "documents": self.documents,
             "mentions": self.mentions,

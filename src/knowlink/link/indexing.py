@@ -126,7 +126,7 @@ class Indexer:
 
     def _beyond_cap(self) -> set[int]:
         """Choose the labels that a reproducible, uniform sample of each entity's leaves out; a person's go last."""
-        cap, left_out = self._edit.state.max_mentions, set()
+        cap, left_out = self._edit.state.max_mentions, set[int]()
         crowded = "SELECT entity FROM labels WHERE entity != ? GROUP BY entity HAVING count(*) > ?"
         query = "SELECT labels.source, gold, id, start FROM labels JOIN documents ON document = number WHERE entity = ?"
         for entity in self._db.execute(crowded, [NIL, cap]).fetchall():

@@ -19,13 +19,13 @@ class Likeness(NamedTuple):
     """For each outcome, how its contexts compare with the mention's two vectors.
 
     Attributes:
-        count: How many contexts it has.
+        size: How many contexts it has.
         best, mean: (outcomes, 2) cosines, or 0 without contexts.
         vote: A soft count of the contexts that are about as near as the best, by the first vector.
         nearest: The id of the nearest context, preferring those of the outcome's own name, or -1.
     """
 
-    count: Array
+    size: Array
     best: Array
     mean: Array
     vote: Array
@@ -74,8 +74,8 @@ def _cosines(snapshot: Snapshot, column: str, wide: Array, site: Array, firsts: 
 
 def context_signals(likeness: Likeness, names: tuple[str, str], site: Array, contender: Array) -> Signals:
     """Describe each outcome's likeness, and its lead over the best of the site's other contenders."""
-    present, outcomes = likeness.count > 0, Runs(site)
-    signals: Signals = {"has_context": present, "contexts": np.log1p(likeness.count) / 2}
+    present, outcomes = likeness.size > 0, Runs(site)
+    signals: Signals = {"has_context": present, "contexts": np.log1p(likeness.size) / 2}
     for place, name in enumerate(names):
         for kind, values in (("best", likeness.best[:, place]), ("mean", likeness.mean[:, place])):
             rival = best_rival(outcomes, np.where(contender & present, values, -np.inf))

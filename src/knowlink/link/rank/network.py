@@ -34,6 +34,11 @@ class Network(msgspec.Struct):
         """Score each item. Double precision keeps the batch's effect on rounding far below what is reported."""
         return _forward(np.array(self.weights), np.array(self.output), self.matrix(signals))[0]
 
+    def scaled(self, factor: float) -> "Network":
+        """Return the network whose scores are this one's times a factor."""
+        weights = [[*row[:-1], factor * row[-1]] for row in self.weights]
+        return Network(self.inputs, weights, [factor * weight for weight in self.output])
+
     def fitted(self, signals: Mapping[str, Array], loss: Loss, stiffness: float, steps: int) -> "Network":
         """Minimise the loss plus `stiffness` / 2 times the squared distance from this network's weights."""
         from scipy.optimize import minimize  # Slow to import, and linking does not need it.
@@ -84,7 +89,7 @@ def choice_loss(groups: Runs, right: Array, weights: Array, offset: Array | floa
     def loss(scores: Array) -> tuple[float, Array]:
         chances = softmax(groups, scores + offset)
         won = np.maximum(groups.sum(chances * right), 1e-300)
-        return -weights @ np.log(won), weights[groups.of] * chances * (1 - right / won[groups.of])
+        return float(-weights @ np.log(won)), weights[groups.of] * chances * (1 - right / won[groups.of])
 
     return loss
 

@@ -22,7 +22,7 @@ class Senses(NamedTuple):
     """
 
     first: Array
-    count: Array
+    size: Array
     entity: Array
     labels: Array
     documents: Array
@@ -45,7 +45,7 @@ class Senses(NamedTuple):
         size = len(senses.first)
         return cls(
             first=(np.cumsum(counts) - counts)[inverse],
-            count=counts[inverse],
+            size=counts[inverse],
             entity=entities[senses.first],
             labels=np.bincount(senses.of, weights, size),
             documents=np.bincount(senses.of[opens_document], weights[opens_document], size),
@@ -60,4 +60,4 @@ class Senses(NamedTuple):
 
     def expand(self) -> tuple[Array, Array]:
         """List each sense of each name asked for, as (the name's place, the sense)."""
-        return expand(self.first, self.count)
+        return expand(self.first, self.size)

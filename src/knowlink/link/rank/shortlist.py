@@ -92,7 +92,7 @@ def shortlist(
         "nil": entity == NIL,
         "other": entity == OTHER,
     }
-    quote_context = senses.in_text[best.sense] | (senses.count[best.hit] > 1)
+    quote_context = senses.in_text[best.sense] | (senses.size[best.hit] > 1)
     row = spread(senses.row_ids[senses.first_row[best.sense]], -1)
     return Shortlist(query, entity, spread(bags[best.hit]), row, spread(quote_context), signals, query_signals)
 
@@ -184,9 +184,9 @@ def _exactness_signals(snapshot: Snapshot, queries: Queries, senses: Senses, lin
         "same_key": total(ours["key"] == theirs["key"]) > 0,
         "same_plain": total(ours["plain"] == theirs["plain"]) > 0,
         "same_text": total(ours["text"] == theirs["text"]) > 0,
-        "same_text_labels": total((ours["text"] == theirs["text"]) * senses.rows["weight"][members]),
+        "same_text_labels": np.log1p(total((ours["text"] == theirs["text"]) * senses.rows["weight"][members])) / 2,
         "acronym_clash": is_exact & (total(ours["acronym"] == theirs["acronym"]) == 0),
-        "case_clash": is_exact & (total(ours["lower"] == theirs["lower"]) == 0),
+        "same_case": total(ours["lower"] == theirs["lower"]) > 0,
         "synonym": pairs.any(links.second & ~queries.expanded[links.query]),
         "second_listed": pairs.any(links.second & listed),
         "second_documents": pairs.sum(documents * links.second),
@@ -207,19 +207,17 @@ def _entity_signals(snapshot: Snapshot, entities: Array) -> Signals:
 
 def _compare_within_queries(signals: Signals, query: Array, queries: int) -> Signals:
     """Add signals that set each entity against its rivals, turn counts into logs, and return the queries' totals."""
-    rivals, totals = Runs(query), {}
+    rivals = Runs(query)
+    totals: Signals = {}
     for name in ("cosine", "letters"):
         best = rivals.max(signals[name])
         signals[f"{name}_behind"] = np.tanh(6 * (best[rivals.of] - signals[name]))
         totals[f"best_{name}"] = np.bincount(query[rivals.first], best, queries)
-    for name in (
-        "vote_labelled",
-        "vote_listed",
-        "exact_labels",
-        "exact_documents",
-        "same_text_labels",
-        "second_documents",
-    ):
+    # Letter case, endings and word order choose among namesakes. They are no reason to doubt a lone one.
+    for name in ("same_key", "same_plain", "same_text", "same_case", "same_text_labels"):
+        values = signals[name].astype(float)
+        signals[name] = (values - rivals.max(values)[rivals.of]) * signals["exact"]
+    for name in ("vote_labelled", "vote_listed", "exact_labels", "exact_documents", "second_documents"):
         total = np.bincount(query, signals[name], queries)
         signals[f"{name}_share"] = signals[name] / (total[query] + 0.25)
         signals[name], totals[f"all_{name}"] = np.log1p(signals[name]) / 2, np.log1p(total) / 2
@@ -233,7 +231,6 @@ def _query_signals(snapshot: Snapshot, queries: Queries) -> Signals:
         "words": np.log([name.key.count(" ") + 1 for name in queries.names]),
         "length": np.log([len(name.plain) + 1 for name in queries.names]) - 2.5,
         "acronym": spelled["acronym"],
-        "lower_case": spelled["lower"],
         "numbered": np.array([name.numbers != 0 for name in queries.names]),
         "expanded": queries.expanded,
         "has_synonym": ~queries.expanded & (queries.second_hashes != NO_SECOND_NAME),

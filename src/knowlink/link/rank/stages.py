@@ -62,7 +62,8 @@ class Batch:
 
     def full(self, chosen: Array) -> Outcomes:
         """Stage 3 for some sites: add the candidates that their context retrieves, and the full context's signals."""
-        vectors = self.views.full([self.sites[place] for place in chosen])
+        asked = [self.sites[place] for place in chosen]
+        vectors = self.views.full(asked)
         queries = self.queries.take(self.query_of[chosen])
         hits, forced = self._retrieve_by_context(chosen, queries, vectors[:, 0])
         listed = shortlist(self.snapshot, queries, hits, self._count, forced)
@@ -74,9 +75,9 @@ class Batch:
         for place, name in enumerate(("span", "window")):
             best = likeness.best[:, place]
             signals[f"{name}_behind"] = np.tanh(4 * (sites.max(best)[sites.of] - best)) * signals["has_context"]
-        signals |= {
-            name: values[listed.query] for name, values in self._window_signals(chosen, queries, vectors).items()
-        }
+        signals |= self._bend_signals(queries, vectors, listed.query, likeness.nearest)
+        signals["window_length"] = np.log([len(site.window[0].encode()) / 50 for site in asked])[listed.query]
+        signals["opens_sentence"] = np.array([site.opens_sentence for site in asked])[listed.query]
         by_name = self.query_of[outcomes.site] << 32 | outcomes.entity
         signals["span_vote"] = np.log1p(likeness.vote) / 2
         signals["span_retrieved"] = np.isin(listed.query << 32 | outcomes.entity, forced)
@@ -84,14 +85,23 @@ class Batch:
         quoted = (outcomes.context >= 0) | signals["span_only"]
         return outcomes._replace(context=np.where(quoted, likeness.nearest, -1))
 
-    def _window_signals(self, chosen: Array, queries: Queries, vectors: Array) -> Signals:
-        """How far the context pulls the span, and its sentence, from what the name means alone; and how much it says."""
-        each, comparable = np.arange(len(chosen)), vectors.shape[2] == queries.vectors.shape[1]
-        signals = {
-            name: 2 * paired_cosines(queries.vectors, each, vectors[:, place], each) if comparable else 0.0 * each
-            for place, name in enumerate(("span_like_name", "window_like_name"))
-        }
-        return signals | {"window_length": np.log([len(self.sites[n].window[0].encode()) for n in chosen]) - 4}
+    def _bend_signals(self, queries: Queries, vectors: Array, site: Array, nearest: Array) -> Signals:
+        """How like the bare name the span and window are, and how like the nearest context's once that is taken out."""
+        if vectors.shape[2] != queries.vectors.shape[1]:
+            queries = queries._replace(vectors=np.zeros_like(vectors[:, 0]))
+        present, each, signals = np.flatnonzero(nearest >= 0), np.arange(len(vectors)), {}
+        theirs, pairs = self.snapshot.take("full_vectors", nearest[present]), np.arange(len(present))
+        for place, name in enumerate(("span", "window")):
+            ours_name = paired_cosines(queries.vectors, each, vectors[:, place], each)[site]
+            theirs_name = paired_cosines(queries.vectors, site[present], theirs[:, place], pairs)
+            shared = (
+                paired_cosines(vectors[:, place], site[present], theirs[:, place], pairs)
+                - ours_name[present] * theirs_name
+            )
+            spread = np.sqrt((1.01 - ours_name[present] ** 2) * (1.01 - theirs_name**2))
+            signals[f"{name}_like_name"] = 2 * ours_name
+            signals[f"{name}_beyond_name"] = np.bincount(present, 3 * shared / spread, len(site))
+        return signals
 
     def _retrieve_by_context(self, chosen: Array, queries: Queries, spans: Array) -> tuple[NameHits, Array]:
         """Return the sites' own hits with the names of their nearest contexts, and the pairs that must be kept."""
@@ -116,7 +126,6 @@ class Batch:
         signals |= context_signals(likeness, ("sentence", "topic"), site, _contenders(signals))
         signals["support"] = self._support(site, entity)
         signals["type_clash"] = self._type_clash(site, entity)
-        signals["opens_sentence"] = np.array([each.opens_sentence for each in self.sites])[site]
         signals["from_corpus"] = np.zeros(len(site))
         signals["multilingual"] = np.full(len(site), not self.views.encoder.manifest.english_only)
         context = np.where(listed.quote_context[members], likeness.nearest, -1)

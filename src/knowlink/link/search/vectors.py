@@ -51,10 +51,12 @@ class VectorSearch:
 
     def __init__(self, codes: Array, compressed: Array) -> None:
         self._codes, self._compressed = codes, compressed
+        if len(compressed):
+            import faiss  # noqa: F401  (so that the first search does not wait for it)
 
     def nearest(self, queries: Array, count: int, allowed: Array | None = None) -> tuple[Array, Array, Array]:
         """Return each query's `count` nearest allowed rows, as (query, row, cosine); ties go to the lower row."""
-        rows = len(self._codes) if allowed is None else np.count_nonzero(allowed)
+        rows = len(self._codes) if allowed is None else int(np.count_nonzero(allowed))
         if not rows or not queries.size:
             return np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32)
         if len(self._compressed) and rows > EXACT_LIMIT:
@@ -73,7 +75,7 @@ class VectorSearch:
     def _index(self) -> Any:
         import faiss
 
-        return faiss.deserialize_index(self._compressed)
+        return faiss.read_index(faiss.ZeroCopyIOReader(faiss.swig_ptr(self._compressed), len(self._compressed)))
 
     def _exact(self, queries: Array, count: int, allowed: Array | None) -> tuple[Array, Array, Array]:
         rows = np.arange(len(self._codes)) if allowed is None else np.flatnonzero(allowed)

@@ -196,7 +196,7 @@ class Snapshot:
         return masks
 
     def _split(self, name: str, ids: Array) -> Iterator[tuple[int, Array, Array]]:
-        """Yield, for each segment that holds some of the ids: its place, where they are in `ids`, their places in it."""
+        """Yield (a segment's place, where its ids are in `ids`, their places in the segment)."""
         bases = self.bases(name)
         for place in range(len(self.segments)):
             if len(where := np.flatnonzero((ids >= bases[place]) & (ids < bases[place + 1]))):

@@ -14,7 +14,7 @@ _LONGEST_KEY = 160
 _BREAK = regex.compile(r"\n\s*\n|[;!?。！？、，]")
 _STOP = regex.compile(r"""(?<=\w{4})[.:]["'”’)]*\s""")
 _HANGUL = regex.compile(r"\p{Hangul}{2}")
-_PAIRS = ("()", "[]", "{}")
+_PAIRS = [("(", ")"), ("[", "]"), ("{", "}")]
 
 
 def form(name: Name) -> int:

@@ -20,6 +20,14 @@ from knowlink.link.views import Views
 _REPEATS = 2
 
 
+class Trial(NamedTuple):
+    """Documents, and the index as it would be without them."""
+
+    snapshot: Snapshot
+    documents: list[Document]
+    from_corpus: bool
+
+
 class Marked(NamedTuple):
     """Outcomes, with whether each is right."""
 

@@ -1,0 +1,1 @@
+"""Fit an index's model to its labels."""

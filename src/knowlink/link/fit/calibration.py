@@ -1,0 +1,90 @@
+"""Fit an index's model on its dev documents, and on its corpus by leaving documents out."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from knowlink.data import progress
+from knowlink.data.arrays import Runs
+from knowlink.data.documents import Document, fingerprint
+from knowlink.link.fit.detector import fit_detector
+from knowlink.link.fit.examples import Examples, Trial, entity_numbers, gather
+from knowlink.link.fit.ranking import Effort, fit_ranking
+from knowlink.link.rank.model import Model, load_model
+from knowlink.link.store.records import dev_documents, stored_documents
+from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.views import Views
+
+FEWEST_LABELS = 50
+
+_FOLDS = 10
+_MOST_LABELS = 10_000
+_MOST_CHARACTERS = 3_000_000
+_MOST_DEV_WEIGHT = 3
+# Corpora seldom label what their knowledge base lacks, yet real text holds such names.
+_SIMULATED_NIL_SHARE = 0.01
+
+
+def calibrate(db: sqlite3.Connection, snapshot: Snapshot, views: Views) -> Model | None:
+    """Return the fitted model, or None if there are too few labels to improve on the shipped one."""
+    every = list(trials(db, snapshot))
+    labels = sum(len(document.mentions or ()) for trial in every for document in trial.documents)
+    if labels < FEWEST_LABELS:
+        return None
+    model = fit_ranking(load_model(), weighted_examples(db, views, every), Effort())
+    return replace(fit_detector(model, every), examples=labels)
+
+
+def trials(db: sqlite3.Connection, snapshot: Snapshot) -> Iterator[Trial]:
+    """Yield the dev documents, and then folds of the corpus; large ones are sampled."""
+    if dev := list(_sample(dev_documents(db))):
+        yield Trial(snapshot, dev, False)
+    numbers, texts = (
+        np.array(db.execute("SELECT number, fingerprint FROM documents ORDER BY 2, 1").fetchall(), np.int64)
+        .reshape(-1, 2)
+        .T
+    )
+    sample = list(_sample(stored.labelled() for stored in stored_documents(db, numbers.tolist())))
+    # Folds go by text, so that a copy under another id is left out too.
+    folds = Runs(texts).of % _FOLDS
+    fold_of = dict(zip(texts.tolist(), folds.tolist(), strict=True))
+    for fold in range(_FOLDS):
+        if documents := [document for document in sample if fold_of[fingerprint(document.text)] == fold]:
+            yield Trial(snapshot.without(numbers[folds == fold]), documents, True)
+
+
+def _sample(documents: Iterable[Document]) -> Iterator[Document]:
+    labels = characters = 0
+    for document in documents:
+        if not document.mentions and not document.complete:
+            continue
+        yield replace(document, mentions=(document.mentions or [])[:_MOST_LABELS])
+        labels, characters = labels + len(document.mentions or ()), characters + len(document.text)
+        if labels >= _MOST_LABELS or characters >= _MOST_CHARACTERS:
+            return
+
+
+def weighted_examples(db: sqlite3.Connection, views: Views, every: Sequence[Trial]) -> Examples:
+    """Gather the trials' examples. Dev ones count more, being most like what is to come."""
+    dev: list[Examples] = []
+    corpus: list[Examples] = []
+    for trial in progress.tracked(every, "Calibrating", len(every)):
+        (corpus if trial.from_corpus else dev).extend(gather(db, trial.snapshot, views, trial.documents))
+    dev_weight, corpus_weight = (sum(part.weight.sum() for part in parts) for parts in (dev, corpus))
+    if dev and corpus:
+        factor = np.clip(corpus_weight / dev_weight, 1, _MOST_DEV_WEIGHT)
+        dev, dev_weight = [part.scaled(factor) for part in dev], dev_weight * factor
+        for part in corpus:
+            part.quick.outcomes.signals["from_corpus"][:] = part.full.outcomes.signals["from_corpus"][:] = 1
+    orphans = _orphans(db, views, every[0])
+    share = _SIMULATED_NIL_SHARE * (dev_weight + corpus_weight) / max(1, sum(part.weight.sum() for part in orphans))
+    return Examples.joined(dev + corpus + [part.scaled(min(1, share)) for part in orphans])
+
+
+def _orphans(db: sqlite3.Connection, views: Views, trial: Trial) -> list[Examples]:
+    """Make NIL examples by hiding the entities of some documents' mentions."""
+    documents = [replace(d, mentions=(d.mentions or [])[:20]) for d in trial.documents[:30]]
+    numbers = entity_numbers(db, (id for document in documents for m in document.mentions or () for id in m.ids))
+    return list(gather(db, trial.snapshot.without(np.array(list(numbers.values()), np.int64)), views, documents))

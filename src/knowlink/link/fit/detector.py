@@ -1,0 +1,67 @@
+"""Learn from a corpus when a known name is a mention."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from knowlink.data.arrays import Array
+from knowlink.data.documents import Document
+from knowlink.link.detection import Matches, match
+from knowlink.link.fit.examples import Trial
+from knowlink.link.rank.model import Model
+from knowlink.link.rank.network import binary_loss
+from knowlink.link.text.matching import unmarked_spans
+from knowlink.link.text.sites import Reading
+
+_TYPE_PRIOR_COUNT = 5
+_DETECTOR_STIFFNESS = 3
+
+
+def fit_detector(start: Model, every: Sequence[Trial]) -> Model:
+    """Fit detection on the documents that have every mention marked."""
+    parts: list[tuple[Matches, Array, Array]] = []
+    for trial in every:
+        documents = [document for document in trial.documents if document.complete]
+        matches = match(trial.snapshot, [Reading(document.text) for document in documents])
+        parts.append((matches, *_mark(matches, documents)))
+    truth, weight = (np.concatenate([part[field] for part in parts]) for field in (1, 2))
+    if not weight.any():
+        return start
+    signals = {name: np.concatenate([part[0].signals[name] for part in parts]) for name in parts[0][0].signals}
+    matches = Matches(np.empty(0), [], signals, [types for part in parts for types in part[0].types])
+    odds = _type_odds(matches, truth, weight)
+    detector = start.detector.fitted(matches.with_type_odds(odds), binary_loss(truth, weight), _DETECTOR_STIFFNESS, 100)
+    return replace(start, detector=detector, type_odds=odds)
+
+
+def _mark(matches: Matches, documents: Sequence[Document]) -> tuple[Array, Array]:
+    """Return whether each match is a mention, and its weight, which is 0 inside a longer mention."""
+    truth, weight = [], []
+    bounds = np.searchsorted(matches.reading, np.arange(len(documents) + 1))
+    for place, document in enumerate(documents):
+        spans, marked = (
+            matches.spans[bounds[place] : bounds[place + 1]],
+            {(m.start, m.end) for m in document.mentions or ()},
+        )
+        judged = marked.union(unmarked_spans(document.text, marked, spans))
+        repeats = Counter(document.text[start:end] for start, end in spans)
+        truth += [span in marked for span in spans]
+        weight += [((start, end) in judged) / repeats[document.text[start:end]] ** 0.5 for start, end in spans]
+    return np.array(truth, float), np.array(weight)
+
+
+def _type_odds(matches: Matches, truth: Array, weight: Array) -> dict[str, float]:
+    """Return how much likelier than on average the names of each type are marked, among names not seen before."""
+    tallies: dict[str, Array] = {}
+    weight = weight * np.where(matches.signals["sighted"], 0.1, 1)
+    for types, marked, counts in zip(matches.types, truth, weight, strict=True):
+        for kind in types or [""]:
+            tallies[kind] = tallies.get(kind, 0) + np.array([marked * counts, counts])
+    average = (truth @ weight + 1) / (weight.sum() + 2)
+    rates = {
+        kind: (hits + _TYPE_PRIOR_COUNT * average) / (seen + _TYPE_PRIOR_COUNT)
+        for kind, (hits, seen) in tallies.items()
+    }
+    return {kind: float(np.log(rate / (1 - rate) * (1 - average) / average)) for kind, rate in sorted(rates.items())}

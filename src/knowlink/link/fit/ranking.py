@@ -1,0 +1,84 @@
+"""Fit the networks that rank outcomes, and the gate between the quick and the full one."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from knowlink.data import progress
+from knowlink.data.arrays import Array, Runs
+from knowlink.link.fit.examples import Examples, Marked
+from knowlink.link.rank.model import Model
+from knowlink.link.rank.network import Network, binary_loss, choice_loss, softmax
+from knowlink.link.rank.stages import doubt_signals, full_chances, leaders, quick_chances, with_quick_belief
+from knowlink.link.store.entries import NIL
+
+# What the mentions that skip stage 3 may lose by it, net, and how many of them it may be that would have changed.
+_TOLERATED_LOSS = 0.001
+_TOLERATED_CHANGES = 0.002
+_TOLERATED_SHARE_OF_CHANGES = 0.15
+_HIGHEST_THRESHOLD = -1.5
+_LEAST_TRUST = 0.1
+_PRESUMED_GAIN = 3
+_EXAMPLES_A_BLOCK = 50
+
+
+class Effort(NamedTuple):
+    """How far a fit may stray from the model that it starts from, and how long it runs."""
+
+    quick_stiffness: float = 40
+    full_stiffness: float = 100
+    gate_stiffness: float = 5
+    steps: int = 40
+
+
+def fit_ranking(start: Model, examples: Examples, effort: Effort) -> Model:
+    """Fit the quick network, then the full one on top of it, then the gate."""
+    (quick, right), full, times, weight = examples
+    with progress.task("Fitting"):
+        loss = choice_loss(Runs(quick.site), right, weight)
+        model = replace(start, quick=start.quick.fitted(quick.signals, loss, effort.quick_stiffness, effort.steps))
+        chances = quick_chances(model, quick)
+        before = verdicts(examples.quick, chances)
+        model.full = _fit_full(model, full, weight, before, effort)
+
+        gains = verdicts(full, full_chances(model, full.outcomes)) - before
+        doubts, changes = doubt_signals(quick, chances), np.abs(gains).max(axis=0)
+        model.gate = start.gate.fitted(doubts, binary_loss(changes, weight), effort.gate_stiffness, effort.steps)
+        model.threshold = _threshold(model.gate(doubts), gains * times / times.sum())
+    return model
+
+
+def verdicts(marked: Marked, chances: Array) -> Array:
+    """Return (2, sites): whether the answer is right, and whether the best candidate is."""
+    answer, candidate = leaders(marked.outcomes, chances)
+    return np.stack([marked.right[answer], marked.right[candidate] & (marked.outcomes.entity[candidate] > NIL)]) * 1.0
+
+
+def _fit_full(model: Model, full: Marked, weight: Array, before: Array, effort: Effort) -> Network:
+    """Fit the full network, and turn it down if, on examples that it has not seen, it breaks as much as it mends.
+
+    Left at full strength, such a network would only shuffle answers, and send many mentions to the slow stage for it.
+    """
+    (signals, logs), sites = with_quick_belief(model, full.outcomes), Runs(full.outcomes.site)
+
+    def fitted(weights: Array) -> Network:
+        loss = choice_loss(sites, full.right, weights, logs)
+        return model.full.fitted(signals, loss, effort.full_stiffness, effort.steps)
+
+    odd = np.arange(len(weight)) // _EXAMPLES_A_BLOCK % 2 == 1
+    held_out = np.where(odd[sites.of], fitted(weight * ~odd)(signals), fitted(weight * odd)(signals))
+    gains = (verdicts(full, softmax(sites, logs + held_out)) - before) * weight
+    standard_errors = ((gains.sum(axis=1) + _PRESUMED_GAIN) / np.sqrt((gains**2).sum(axis=1) + 1)).max()
+    return fitted(weight).scaled(float(np.clip(standard_errors - 1.5, _LEAST_TRUST, 1)))
+
+
+def _threshold(odds: Array, gains: Array) -> float:
+    """Return the highest threshold at which the mentions below it lose next to nothing by skipping stage 3."""
+    order = np.argsort(odds)
+    lost = np.cumsum(gains[:, order], axis=1).max(axis=0)
+    changed = np.cumsum(np.abs(gains[:, order]).max(axis=0))
+    tolerated = max(_TOLERATED_CHANGES, _TOLERATED_SHARE_OF_CHANGES * changed[-1])
+    beyond = np.flatnonzero((lost > _TOLERATED_LOSS) | (changed > tolerated))
+    # However rare changes were, a mention with a fair chance of one goes on.
+    return min(float(odds[order[beyond[0]]]), _HIGHEST_THRESHOLD) if len(beyond) else _HIGHEST_THRESHOLD
