@@ -56,7 +56,6 @@ QUICK_SIGNALS_FOR_FULL = [
         "expanded",
     ],
     *[
-        "words",
         "has_context",
         "contexts",
         "exact_documents",
@@ -205,7 +204,7 @@ def deal_senses(names: list[dict], rng: random.Random) -> tuple[list, list, list
             labels = rng.choice([most_labels, most_labels, rng.randint(0, most_labels)])
             labels *= listed or rng.random() < 0.25
             corpus += [marked(each, name["lang"], id if listed else None) for each in sentences[:labels]]
-            for sentence in sentences[labels:][: 1 if ambiguous and not listed and not labels else 2]:
+            for sentence in sentences[labels:][:2]:
                 surface = varied(name["name"], rng)
                 queries.append(marked(sentence, name["lang"], id if listed else None, surface))
     return kb, corpus, queries

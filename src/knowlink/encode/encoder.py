@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,7 @@ THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 
 
 _TOKENS_A_PASS = 384
 _TEXTS_AT_ONCE = 8192
+_WORDS_AT_ONCE = 1024
 _LEAST_REFERENCE_COSINE = 0.9
 
 
@@ -42,6 +43,11 @@ def open_tokenizer(path: Path) -> Tokenizer:
     return tokenizer
 
 
+def _counts(columns: Array, sizes: Array, width: int) -> csr_array:
+    """Make the matrix that counts each row's columns, given in rows of these sizes."""
+    return csr_array((np.ones(len(columns), np.float32), columns, offsets(sizes)), (len(sizes), width))
+
+
 class Encoder:
     """Turns text into int8 codes. A text's code never depends on what else is encoded with it."""
 
@@ -54,10 +60,20 @@ class Encoder:
         except Exception as error:  # Neither library has an error class of its own to catch.
             raise KnowlinkError(f"{folder}: cannot load the encoder: {str(error).splitlines()[0]}") from None
         self._pool = ThreadPoolExecutor(THREADS, "knowlink-encoder")
-        for text, expected in self.manifest.references.items():
-            found = self._session.run(None, {"input_ids": np.array([self._tokenizer.encode(text).ids])})[0][0].mean(0)
-            if not found @ expected >= _LEAST_REFERENCE_COSINE * np.linalg.norm(found) * np.linalg.norm(expected):
-                raise KnowlinkError(f"{folder}: the encoder does not give its reference vectors on this machine")
+        self._check_references(folder)
+
+    def _check_references(self, folder: Path) -> None:
+        expected = np.array(list(self.manifest.references.values()))
+        found = np.zeros_like(expected)
+
+        def keep(members: list[int], hidden: Array) -> None:
+            found[members] = hidden.mean(axis=1)
+
+        tokens = [each.ids for each in self._tokenizer.encode_batch_fast(list(self.manifest.references))]
+        self._run(tokens, next(iter(self.manifest.views)), keep, lambda _: None)
+        lengths = np.linalg.norm(found, axis=1) * np.linalg.norm(expected, axis=1)
+        if not ((found * expected).sum(axis=1) >= _LEAST_REFERENCE_COSINE * lengths).all():
+            raise KnowlinkError(f"{folder}: the encoder does not give its reference vectors on this machine")
 
     def names(self, texts: Sequence[str], task: str | None = None) -> Array:
         """Encode each text alone, as the mean of its tokens: (texts, width)."""
@@ -113,11 +129,21 @@ class Encoder:
         """Sum each text's static token vectors, which takes no encoder pass: (texts, width) float32."""
         if self._static is None or not texts:
             return np.zeros((len(texts), self.manifest.static_size), np.float32)
-        tokens = [each.ids for each in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
-        used, columns = np.unique(np.fromiter(chain.from_iterable(tokens), np.int32), return_inverse=True)
-        bounds = offsets(np.array([len(each) for each in tokens]))
-        counts = csr_array((np.ones(len(columns), np.float32), columns, bounds), (len(texts), len(used)))
-        return counts @ self._static[used].astype(np.float32)
+        # Running text repeats its words, so each distinct one is tokenised once.
+        split = [text.split() for text in texts]
+        every = list(chain.from_iterable(split))
+        places = dict(zip(dict.fromkeys(every), count(), strict=False))
+        columns = np.fromiter(map(places.__getitem__, every), np.int32, len(every))
+        words = _counts(columns, np.fromiter(map(len, split), np.int64), len(places))
+
+        distinct, sizes, ids = list(places), [np.empty(0, np.int64)], []
+        parts = [distinct[first : first + _WORDS_AT_ONCE] for first in range(0, len(distinct), _WORDS_AT_ONCE)]
+        encodings = self._tokenizer.encode_batch(parts, is_pretokenized=True, add_special_tokens=False)
+        for part, encoding in zip(parts, encodings, strict=True):
+            sizes.append(np.bincount(np.array(encoding.word_ids, np.int64), minlength=len(part)))
+            ids += encoding.ids
+        used, columns = np.unique(np.array(ids, np.int32), return_inverse=True)
+        return words @ _counts(columns, np.concatenate(sizes), len(used)) @ self._static[used].astype(np.float32)
 
     def close(self) -> None:
         """Stop the encoder's threads."""
@@ -146,5 +172,5 @@ class Encoder:
             keep(members, self._session.run(None, {"input_ids": np.array([tokens[m] for m in members], np.int64)})[0])
             return len(members)
 
-        for count in self._pool.map(run, passes):
-            advance(count)
+        for done in self._pool.map(run, passes):
+            advance(done)

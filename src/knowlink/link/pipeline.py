@@ -1,6 +1,8 @@
 """Link a stream of documents against one generation of an index."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TypeVar
@@ -16,24 +18,26 @@ from knowlink.link.rank.stages import CANDIDATES, Batch
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.snapshot import Snapshot
 from knowlink.link.text.sites import Reading, Site
+from knowlink.link.threads import serial_blas
 from knowlink.link.views import Views
 
 T = TypeVar("T")
 
-_CHARACTERS_A_BATCH = 400_000
+_BATCHES_AT_ONCE = 2
+_CHARACTERS_A_BATCH = 300_000
 _DOCUMENT_OVERHEAD = 100
 _SITES_A_BATCH = 4096
 _SITES_A_PASSAGE = 1024
 
 
-def batched(items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[list[T]]:
-    """Gather items until their sizes reach a limit."""
-    batch, total = [], 0
+def batched(items: Iterable[T], size: Callable[[T], int], limit: int, first: int | None = None) -> Iterator[list[T]]:
+    """Gather items until their sizes reach a limit; the `first` batch may have a limit of its own."""
+    batch, total, due = [], 0, first or limit
     for item in items:
         batch.append(item)
-        if (total := total + size(item)) >= limit:
+        if (total := total + size(item)) >= due:
             yield batch
-            batch, total = [], 0
+            batch, total, due = [], 0, limit
     if batch:
         yield batch
 
@@ -44,6 +48,10 @@ def batches(
     """Batch each document's sites. A long document is cut at places that depend on it alone."""
     passages = (sites[n : n + _SITES_A_PASSAGE] for sites in documents for n in range(0, len(sites), _SITES_A_PASSAGE))
     return (Batch(snapshot, views, batch, count) for batch in batched(passages, len, _SITES_A_BATCH))
+
+
+def _size(document: Document) -> int:
+    return len(document.text) + _DOCUMENT_OVERHEAD
 
 
 @dataclass(frozen=True)
@@ -58,9 +66,23 @@ class Pipeline:
     candidates: int = CANDIDATES
 
     def link_many(self, documents: Iterable[Document]) -> Iterator[Document]:
-        """Link documents lazily, in order."""
-        for batch in batched(documents, lambda document: len(document.text) + _DOCUMENT_OVERHEAD, _CHARACTERS_A_BATCH):
-            yield from self._link(batch)
+        """Link documents lazily, in order.
+
+        Two batches are under way at once, so that one's Python runs while the other waits for the encoder.
+        The first is one document, so that answers start to come at once.
+        """
+        under_way: deque[Future[list[Document]]] = deque()
+        with ThreadPoolExecutor(_BATCHES_AT_ONCE, "knowlink-batch") as pool:
+            for number, batch in enumerate(batched(documents, _size, _CHARACTERS_A_BATCH, first=1)):
+                under_way.append(pool.submit(self._link_batch, batch))
+                if number == 1 or len(under_way) > _BATCHES_AT_ONCE:
+                    yield from under_way.popleft().result()
+            while under_way:
+                yield from under_way.popleft().result()
+
+    def _link_batch(self, documents: list[Document]) -> list[Document]:
+        with serial_blas():
+            return list(self._link(documents))
 
     def _link(self, documents: list[Document]) -> Iterator[Document]:
         readings, pins = [Reading(document.text) for document in documents], self._pins(documents)

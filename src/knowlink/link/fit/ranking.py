@@ -12,6 +12,7 @@ from knowlink.link.rank.model import Model
 from knowlink.link.rank.network import Network, binary_loss, choice_loss, softmax
 from knowlink.link.rank.stages import doubt_signals, full_chances, leaders, quick_chances, with_quick_belief
 from knowlink.link.store.entries import NIL
+from knowlink.link.threads import serial_blas
 
 # What the mentions that skip stage 3 may lose by it, net, and how many of them it may be that would have changed.
 _TOLERATED_LOSS = 0.001
@@ -35,7 +36,7 @@ class Effort(NamedTuple):
 def fit_ranking(start: Model, examples: Examples, effort: Effort) -> Model:
     """Fit the quick network, then the full one on top of it, then the gate."""
     (quick, right), full, times, weight = examples
-    with progress.task("Fitting"):
+    with progress.task("Fitting"), serial_blas():
         loss = choice_loss(Runs(quick.site), right, weight)
         model = replace(start, quick=start.quick.fitted(quick.signals, loss, effort.quick_stiffness, effort.steps))
         chances = quick_chances(model, quick)

@@ -66,7 +66,9 @@ def identities(snapshot: Snapshot, entities: Array) -> tuple[list[str], list[str
 
 
 def candidates(snapshot: Snapshot, entities: Array, scores: Array, rows: Array, contexts: Array) -> list[Candidate]:
-    """Make candidates, whose evidence is a context where that is not -1, and otherwise a row's name."""
+    """Make candidates, whose evidence is a context where that is not -1, and otherwise what their row comes from."""
+    contexts = contexts.copy()
+    contexts[contexts < 0] = snapshot.label_of(rows[contexts < 0])
     quoted = contexts >= 0
     distinct, inverse = np.unique(np.where(quoted, -1 - contexts, rows), return_inverse=True)
     evidence = _context_evidence(snapshot, -1 - distinct[distinct < 0])

@@ -4,11 +4,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from knowlink.data.arrays import Array, Runs, expand, offsets
 from knowlink.encode.vectors import widen
-from knowlink.link.rank.shortlist import OTHER, Signals
-from knowlink.link.store.snapshot import Snapshot, context_group
+from knowlink.link.rank.shortlist import Signals
+from knowlink.link.store.snapshot import Snapshot
 
 _NEWEST_CONTEXTS = 256
 _SCORES_AT_ONCE = 2**20
@@ -22,6 +23,7 @@ class Likeness(NamedTuple):
         size: How many contexts it has.
         best, mean: (outcomes, 2) cosines, or 0 without contexts.
         vote: A soft count of the contexts that are about as near as the best, by the first vector.
+        coherence: The mean cosine among its own contexts, by the second vector, or 0 with fewer than two.
         nearest: The id of the nearest context, preferring those of the outcome's own name, or -1.
     """
 
@@ -29,23 +31,25 @@ class Likeness(NamedTuple):
     best: Array
     mean: Array
     vote: Array
+    coherence: Array
     nearest: Array
 
 
-def compare(snapshot: Snapshot, column: str, vectors: Array, site: Array, entity: Array, bag: Array) -> Likeness:
-    """Compare `vectors[site]` (2, width) with the vectors in `column` of each entity's newest contexts."""
+def compare(snapshot: Snapshot, column: str, vectors: Array, site: Array, group: Array, bag: Array) -> Likeness:
+    """Compare `vectors[site]` (2, width) with the vectors in `column` of each `context_group`'s newest contexts."""
     keys, ids = snapshot.context_groups
-    group = context_group(entity, bag)
     firsts = np.searchsorted(keys, group)
-    counts = np.minimum(np.searchsorted(keys, group, "right") - firsts, _NEWEST_CONTEXTS) * (entity != OTHER)
-    size = len(entity)
-    likeness = Likeness(counts, np.zeros((size, 2)), np.zeros((size, 2)), np.zeros(size), np.full(size, -1))
+    counts = np.minimum(np.searchsorted(keys, group, "right") - firsts, _NEWEST_CONTEXTS)
+    size = len(group)
+    likeness = Likeness(
+        counts, np.zeros((size, 2)), np.zeros((size, 2)), np.zeros(size), np.zeros(size), np.full(size, -1)
+    )
     order = np.flatnonzero(counts)
     order = order[np.argsort(firsts[order], kind="stable")]
     wide, scale = widen(vectors)
     for part in np.split(order, Runs(np.cumsum(counts[order]) // _SCORES_AT_ONCE).first)[1:]:
         owners, members = expand(firsts[part], counts[part])
-        cosines = _cosines(snapshot, column, wide, site[part], firsts[part], counts[part])
+        cosines, likeness.coherence[part] = _cosines(snapshot, column, wide, site[part], firsts[part], counts[part])
         cosines *= scale[site[part]].T[:, owners]
         starts = offsets(counts[part])[:-1]
         best = np.maximum.reduceat(cosines, starts, axis=1)
@@ -57,19 +61,24 @@ def compare(snapshot: Snapshot, column: str, vectors: Array, site: Array, entity
     return likeness
 
 
-def _cosines(snapshot: Snapshot, column: str, wide: Array, site: Array, firsts: Array, counts: Array) -> Array:
-    """Return (2, pairs) products, scaled on the contexts' side, with one matrix product for each entity."""
-    groups = Runs(firsts).first
-    sizes = counts[groups]
-    theirs, scale = widen(snapshot.take(column, snapshot.context_groups[1][expand(firsts[groups], sizes)[1]]))
-    products, bounds = np.empty((2, counts.sum()), np.float32), offsets(counts)
-    ours, theirs, context_bounds = wide.transpose(1, 0, 2), theirs.transpose(1, 2, 0), offsets(sizes)
-    edges = np.append(groups, len(site))
+def _cosines(
+    snapshot: Snapshot, column: str, wide: Array, site: Array, firsts: Array, counts: Array
+) -> tuple[Array, Array]:
+    """Return (2, pairs) products scaled on the contexts' side, by one matrix product a group; and each coherence."""
+    groups = Runs(firsts)
+    sizes = counts[groups.first]
+    theirs, scale = widen(snapshot.take(column, snapshot.context_groups[1][expand(firsts[groups.first], sizes)[1]]))
+    products, bounds, context_bounds = np.empty((2, counts.sum()), np.float32), offsets(counts), offsets(sizes)
+    totals = csr_array((scale[:, 1], 2 * np.arange(len(scale)) + 1, context_bounds), (len(sizes), 2 * len(scale)))
+    lengths = np.square(totals @ theirs.reshape(2 * len(scale), theirs.shape[2])).sum(axis=1)
+    coherence = (lengths - sizes) / np.maximum(sizes * (sizes - 1), 1) * (sizes > 1)
+
+    ours, theirs, edges = wide.transpose(1, 0, 2), theirs.transpose(1, 2, 0), np.append(groups.first, len(site))
     for (first, last), (left, right), (start, end) in zip(
         pairwise(edges.tolist()), pairwise(context_bounds.tolist()), pairwise(bounds[edges].tolist()), strict=True
     ):
         products[:, start:end] = (ours[:, site[first:last]] @ theirs[:, :, left:right]).reshape(2, -1)
-    return products * scale.T[:, expand(np.repeat(context_bounds[:-1], np.diff(edges)), counts)[1]]
+    return products * scale.T[:, expand(context_bounds[groups.of], counts)[1]], coherence[groups.of]
 
 
 def context_signals(likeness: Likeness, names: tuple[str, str], site: Array, contender: Array) -> Signals:
@@ -81,6 +90,11 @@ def context_signals(likeness: Likeness, names: tuple[str, str], site: Array, con
             rival = best_rival(outcomes, np.where(contender & present, values, -np.inf))
             signals[f"{name}_{kind}"] = 2 * values
             signals[f"{name}_{kind}_lead"] = np.tanh(5 * (values - rival)) * (present & (rival > -np.inf))
+    # An entity whose contexts are all alike has a topic, and a mention far from it is suspect.
+    signals[f"{names[1]}_coherence"] = 2 * likeness.coherence
+    signals[f"{names[1]}_stray"] = (
+        4 * (likeness.coherence - likeness.mean[:, 1]) * (1 - 1 / np.maximum(likeness.size, 1))
+    )
     return signals
 
 

@@ -9,14 +9,14 @@ from knowlink.data.arrays import Array, Runs
 from knowlink.encode.vectors import paired_cosines
 from knowlink.link.rank.senses import Senses
 from knowlink.link.store.entries import NIL
-from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.store.snapshot import Hits, Snapshot
 from knowlink.link.text.names import Name, read_name
 from knowlink.link.text.sites import Site, Wording
 from knowlink.link.views import Views
 
 NO_SECOND_NAME = -1
 
-_NAMES_AN_ENTITY = 3
+_NAMES_AN_ENTITY = 2.4
 _SPELLING_HITS = 6
 _WIDEST_SEARCH = 4096
 
@@ -59,15 +59,15 @@ def name_vectors(snapshot: Snapshot | None, views: Views, names: list[Name], tas
     return vectors
 
 
-def make_queries(snapshot: Snapshot, views: Views, sites: Sequence[Site]) -> tuple[Queries, Array]:
-    """Return the sites' distinct queries, and each site's place among them."""
+def make_queries(sites: Sequence[Site]) -> tuple[Queries, Array]:
+    """Return the sites' distinct queries, as yet without vectors, and each site's place among them."""
     wordings: dict[Wording, int] = {}
     places = np.array([wordings.setdefault(site.wording, len(wordings)) for site in sites], np.int64)
     names = [read_name(wording.name) for wording in wordings]
     hashes = np.array([name.hash for name in names], np.int64)
     seconds = np.array([read_name(each.second).hash if each.second else NO_SECOND_NAME for each in wordings], np.int64)
     expanded = np.array([wording.expanded for wording in wordings], bool)
-    return Queries(names, hashes, seconds, expanded, name_vectors(snapshot, views, names)), places
+    return Queries(names, hashes, seconds, expanded, np.empty((len(names), 0), np.int8)), places
 
 
 def scored_hits(snapshot: Snapshot, queries: Queries, query: Array, name: Array, spelling: Array | float) -> NameHits:
@@ -84,19 +84,20 @@ def merge_hits(parts: Sequence[NameHits]) -> NameHits:
     return hits.take(same.first)._replace(spelling=same.max(hits.spelling))
 
 
-def retrieve(snapshot: Snapshot, queries: Queries, entities: int) -> NameHits:
-    """Find names of at least `entities` entities for each query: exactly, by vector and by spelling."""
-    exact = snapshot.find("name_hashes", queries.hashes)
-    second = snapshot.find("name_hashes", queries.second_hashes)
-    unknown = np.setdiff1d(np.arange(len(queries.names)), exact[0][snapshot.rows_of(exact[1])[0]])
-    asked, spelled, spelling = snapshot.similar_names([queries.names[query].bag for query in unknown], _SPELLING_HITS)
-    parts = [
-        scored_hits(snapshot, queries, *exact, 0.0),
-        scored_hits(snapshot, queries, *second, 0.0),
-        scored_hits(snapshot, queries, unknown[asked], spelled, spelling),
-    ]
+def match_letters(snapshot: Snapshot, queries: Queries) -> Hits:
+    """Find the queries' names and second names exactly and, for a name that is new, those spelled like it."""
+    exact, second = (snapshot.find("name_hashes", hashes) for hashes in (queries.hashes, queries.second_hashes))
+    new = np.setdiff1d(np.arange(len(queries.names)), exact[0][snapshot.rows_of(exact[1])[0]])
+    asked, names, scores = snapshot.similar_names([queries.names[query].bag for query in new], _SPELLING_HITS)
+    spelling = np.pad(scores, (0, len(exact[0]) + len(second[0])))
+    return np.concatenate([new[asked], exact[0], second[0]]), np.concatenate([names, exact[1], second[1]]), spelling
+
+
+def retrieve(snapshot: Snapshot, queries: Queries, by_letters: Hits, entities: int) -> NameHits:
+    """Add to the hits by letters those by vector, until each query has names of at least `entities` entities."""
+    parts = [scored_hits(snapshot, queries, *by_letters)]
     # One entity's many names can fill a search, so those queries go again, wider.
-    lacking, count = np.arange(len(queries.names)), _NAMES_AN_ENTITY * entities
+    lacking, count = np.arange(len(queries.names)), int(_NAMES_AN_ENTITY * entities)
     while len(lacking):
         asked, names, cosines = snapshot.nearest_names(queries.vectors[lacking], count)
         parts.append(NameHits(lacking[asked], names, cosines, np.zeros(len(names))))

@@ -122,10 +122,11 @@ def _similarity_signals(
 ) -> tuple[Signals, Array]:
     """Compare the query with each entity's names. Also return each entity's link through its nearest name."""
     names, cosine = hits.name[links.hit], hits.cosine[links.hit]
-    asked = np.array([name.bag for name in queries.names], object)[links.query].tolist()
+    asked = np.array([name.bag for name in queries.names], object)[links.query]
     found = snapshot.strings("bags", names)
     letters = cpdist(asked, found, scorer=Indel.normalized_similarity)
-    edits = cpdist(asked, found, scorer=OSA.distance, score_cutoff=2)
+    close, edits = np.flatnonzero(letters >= 0.7), np.zeros(len(names))
+    edits[close] = cpdist(asked[close], [found[n] for n in close.tolist()], scorer=OSA.distance, score_cutoff=2)
 
     shapes = snapshot.take("names", names)
     words = np.array([name.words for name in queries.names], np.uint64)[links.query]

@@ -1,20 +1,29 @@
 """Take a batch of sites through the stages, to a probability for each outcome."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from knowlink.data.arrays import Array, Runs, best_of_groups, matching
-from knowlink.encode.vectors import paired_cosines
 from knowlink.link.rank.context import best_rival, compare, context_signals
 from knowlink.link.rank.model import Model
 from knowlink.link.rank.network import softmax
-from knowlink.link.rank.retrieval import NameHits, Queries, make_queries, merge_hits, retrieve, scored_hits
+from knowlink.link.rank.retrieval import (
+    NameHits,
+    Queries,
+    make_queries,
+    match_letters,
+    merge_hits,
+    name_vectors,
+    retrieve,
+    scored_hits,
+)
 from knowlink.link.rank.shortlist import OTHER, Shortlist, Signals, shortlist
 from knowlink.link.store.entries import NIL
-from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.store.snapshot import Snapshot, context_group
 from knowlink.link.text.sites import Site
 from knowlink.link.views import Views
 
@@ -24,6 +33,7 @@ _CONTEXT_HITS = 24
 _ENTITIES_BY_CONTEXT = 8
 # A rival is an outcome whose name is nearly as near as the best.
 _CONTENDER = 0.4
+_WITHIN_REACH = 0.7
 
 
 class Outcomes(NamedTuple):
@@ -46,10 +56,15 @@ class Batch:
         self.snapshot, self.views, self._count = snapshot, views, max(count, CANDIDATES)
         self.sites = [site for passage in passages for site in passage]
         self._passage = np.repeat(np.arange(len(passages)), [len(passage) for passage in passages])
-        self.queries, self.query_of = make_queries(snapshot, views, self.sites)
-        self._hits = retrieve(snapshot, self.queries, self._count)
+        self.queries, self.query_of = make_queries(self.sites)
+        # What needs no name vectors is done while the encoder makes them.
+        with ThreadPoolExecutor(1) as aside:
+            vectors = aside.submit(name_vectors, snapshot, views, self.queries.names)
+            by_letters = match_letters(snapshot, self.queries)
+            self._cheap = views.cheap(self.sites)
+        self.queries = self.queries._replace(vectors=vectors.result())
+        self._hits = retrieve(snapshot, self.queries, by_letters, self._count)
         self._shortlist = shortlist(snapshot, self.queries, self._hits, self._count)
-        self._cheap = views.cheap(self.sites)
 
     @property
     def has_full_context(self) -> bool:
@@ -70,38 +85,19 @@ class Batch:
         outcomes = self._outcomes(chosen, listed, np.arange(len(chosen)))
 
         signals, sites = outcomes.signals, Runs(listed.query)
-        likeness = compare(self.snapshot, "full_vectors", vectors, listed.query, outcomes.entity, outcomes.bag)
+        groups = context_group(outcomes.entity, outcomes.bag, outcomes.entity != OTHER)
+        likeness = compare(self.snapshot, "full_vectors", vectors, listed.query, groups, outcomes.bag)
         signals |= context_signals(likeness, ("span", "window"), outcomes.site, _contenders(signals))
         for place, name in enumerate(("span", "window")):
             best = likeness.best[:, place]
             signals[f"{name}_behind"] = np.tanh(4 * (sites.max(best)[sites.of] - best)) * signals["has_context"]
-        signals |= self._bend_signals(queries, vectors, listed.query, likeness.nearest)
-        signals["window_length"] = np.log([len(site.window[0].encode()) / 50 for site in asked])[listed.query]
         signals["opens_sentence"] = np.array([site.opens_sentence for site in asked])[listed.query]
         by_name = self.query_of[outcomes.site] << 32 | outcomes.entity
         signals["span_vote"] = np.log1p(likeness.vote) / 2
         signals["span_retrieved"] = np.isin(listed.query << 32 | outcomes.entity, forced)
         signals["span_only"] = ~np.isin(by_name, self._shortlist.query << 32 | self._shortlist.entity)
-        quoted = (outcomes.context >= 0) | signals["span_only"]
+        quoted = listed.quote_context | signals["span_only"]
         return outcomes._replace(context=np.where(quoted, likeness.nearest, -1))
-
-    def _bend_signals(self, queries: Queries, vectors: Array, site: Array, nearest: Array) -> Signals:
-        """How like the bare name the span and window are, and how like the nearest context's once that is taken out."""
-        if vectors.shape[2] != queries.vectors.shape[1]:
-            queries = queries._replace(vectors=np.zeros_like(vectors[:, 0]))
-        present, each, signals = np.flatnonzero(nearest >= 0), np.arange(len(vectors)), {}
-        theirs, pairs = self.snapshot.take("full_vectors", nearest[present]), np.arange(len(present))
-        for place, name in enumerate(("span", "window")):
-            ours_name = paired_cosines(queries.vectors, each, vectors[:, place], each)[site]
-            theirs_name = paired_cosines(queries.vectors, site[present], theirs[:, place], pairs)
-            shared = (
-                paired_cosines(vectors[:, place], site[present], theirs[:, place], pairs)
-                - ours_name[present] * theirs_name
-            )
-            spread = np.sqrt((1.01 - ours_name[present] ** 2) * (1.01 - theirs_name**2))
-            signals[f"{name}_like_name"] = 2 * ours_name
-            signals[f"{name}_beyond_name"] = np.bincount(present, 3 * shared / spread, len(site))
-        return signals
 
     def _retrieve_by_context(self, chosen: Array, queries: Queries, spans: Array) -> tuple[NameHits, Array]:
         """Return the sites' own hits with the names of their nearest contexts, and the pairs that must be kept."""
@@ -122,7 +118,11 @@ class Batch:
         site, entity, bag, query = chosen[owners], listed.entity[members], listed.bag[members], listed.query[members]
         signals = {name: values[members] for name, values in listed.signals.items()}
         signals |= {name: values[query] for name, values in listed.query_signals.items()}
-        likeness = compare(self.snapshot, "cheap_vectors", self._cheap, site, entity, bag)
+        # The cheap context cannot make up for a far name, so those outcomes are spared the comparison.
+        near = (signals["retrieved"] > 0) & (
+            (signals["cosine_behind"] < _WITHIN_REACH) | (signals["second_documents"] > 0)
+        )
+        likeness = compare(self.snapshot, "cheap_vectors", self._cheap, site, context_group(entity, bag, near), bag)
         signals |= context_signals(likeness, ("sentence", "topic"), site, _contenders(signals))
         signals["support"] = self._support(site, entity)
         signals["type_clash"] = self._type_clash(site, entity)

@@ -6,8 +6,9 @@ import numpy as np
 
 from knowlink.data.arrays import Array, Runs, best_of_groups, expand, offsets
 
-# A query reads its rarest trigrams first, up to this many postings, so its cost does not grow with the index.
-_POSTINGS_A_QUERY = 2500
+# A query reads its rarest trigrams first, up to a number of postings that grows with the root of the index's size.
+_POSTINGS_A_ROOT = 4
+_LEAST_POSTINGS = 500
 _SPACE, _FIRST_IDEOGRAPH = ord(" "), 0x2E80
 
 
@@ -54,8 +55,9 @@ def search_ngrams(
     order = np.lexsort((lengths, queries))
     queries, firsts, lengths = queries[order], firsts[order], lengths[order]
     runs, before = Runs(queries), offsets(lengths)[:-1]
-    read = before - before[runs.first][runs.of] < _POSTINGS_A_QUERY
-    owners, members = expand(firsts[read], np.minimum(lengths[read], 2 * _POSTINGS_A_QUERY))
+    budget = max(_LEAST_POSTINGS, int(_POSTINGS_A_ROOT * len(arrays["gram_counts"]) ** 0.5))
+    read = before - before[runs.first][runs.of] < budget
+    owners, members = expand(firsts[read], np.minimum(lengths[read], 2 * budget))
     pairs = np.sort(queries[read][owners] << 32 | arrays["gram_postings"][members])
     if allowed is not None:
         pairs = pairs[allowed[pairs & 0xFFFFFFFF]]

@@ -106,6 +106,14 @@ class Snapshot:
         alive = np.flatnonzero(self.visible(rows))
         return owners[alive], ids[alive], rows.take(alive)
 
+    def label_of(self, rows: Array) -> Array:
+        """Return the id of the context that each row comes from, or -1 for a knowledge base's name."""
+        sources, ids = self._labels_by_source
+        owners, places = matching(sources, self.take("rows", rows)["source"])
+        found = np.full(len(rows), -1)
+        found[owners] = ids[places]
+        return found
+
     def nearest_names(self, vectors: Array, count: int) -> Hits:
         """Search names by vector: (query, name id, cosine)."""
         return self._merge("names", count, lambda s, allowed: s.name_search.nearest(vectors, count, allowed))
@@ -179,6 +187,12 @@ class Snapshot:
         return any(segment.arrays["entity_name_counts"].any() for segment in self.segments)
 
     @cached_property
+    def _labels_by_source(self) -> tuple[Array, Array]:
+        ids = np.flatnonzero(self.contexts["document"] != NIL)
+        ids = ids[np.argsort(self.contexts["source"][ids], kind="stable")]
+        return self.contexts["source"][ids], ids
+
+    @cached_property
     def _type_set_places(self) -> list[Array]:
         places = {types: place for place, types in enumerate(self.type_sets)}
         return [np.array([places[types] for types in segment.type_sets], np.int64) for segment in self.segments]
@@ -212,6 +226,6 @@ class Snapshot:
         return queries[best], ids[best], scores[best]
 
 
-def context_group(entities: Array, bags: Array) -> Array:
-    """Key contexts by entity. NIL labels have no entity in common, so those go by their name."""
-    return np.where(entities == NIL, -1 - bags, entities)
+def context_group(entities: Array, bags: Array, wanted: Array | bool = True) -> Array:
+    """Key contexts by entity. NIL labels have none in common, so those go by name. The key 0 holds nothing."""
+    return np.where(entities == NIL, -1 - bags, entities) * wanted

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from knowlink.link.text.names import is_acronym
 
-_BRACKETS = re.compile(r"[(（\[]\s*([^()（）\[\]\n]{2,120}?)\s*(?:(?:;|[,:]\s)[^()（）\[\]]{0,120})?[)）\]]")
+_BRACKETS = re.compile(r"[(（\[]([^()（）\[\]\n]{2,200})[)）\]]")
+_ASIDE = re.compile(r";|[,:] ")
 _WORD = re.compile(r"[^\W_]+")
-_CLAUSE_BREAK = re.compile(r"[.;:!?]\s|[()（）\[\]]|\n\s*\n")
+_CLAUSE_BREAKS = [". ", ".\n", "; ", ": ", "! ", "? ", "\n\n", "\n\r\n", *"()（）[]"]
 _OPENING = re.compile(r"\s*[(（\[]\s*")
 _LOOK_BACK = 160
 _MOST_LONG_FORMS_A_LETTER = 50
@@ -32,7 +33,8 @@ def _is_short_form(text: str) -> bool:
 def _long_form_start(short: str, before: str) -> int | None:
     """Find where the words that `short` stands for begin, given that they run to the end of `before`."""
     letters = [letter.lower() for letter in short if letter.isalnum()]
-    words = list(_WORD.finditer(before))[-min(len(letters) + 5, 2 * len(letters) + 1) :]
+    most = min(len(letters) + 5, 2 * len(letters) + 1)
+    words = list(_WORD.finditer(before))[-most:]
     if len(letters) < 2 or not words:
         return None
     if short[-1] == "s" and short[-2].isupper() and len(letters) > 2:
@@ -61,15 +63,19 @@ class Abbreviations:
         self._text = text
         self.definitions: dict[str, Definition] = {}
         for match in _BRACKETS.finditer(text):
+            inner = _ASIDE.split(match[1], 1)[0].strip()
             floor = max(0, match.start() - _LOOK_BACK)
             before = text[floor : match.start()].rstrip()
-            if _is_short_form(match[1]):
-                clause = _CLAUSE_BREAK.split(before)[-1]
-                if self._define(match[1], floor + len(before) - len(clause), floor + len(before)):
+            if _is_short_form(inner):
+                clause = before[max(map(before.rfind, _CLAUSE_BREAKS)) + 1 :]
+                if inner in self.definitions or self._define(
+                    inner, floor + len(before) - len(clause), floor + len(before)
+                ):
                     continue
             short = "".join(before.rsplit(None, 1)[-1:]).lstrip("\"'“‘")
             if _is_short_form(short) and sum(map(str.isupper, short)) > 1:
-                self._define(short, *match.span(1), whole=True)
+                start = match.start(1) + match[1].index(inner)
+                self._define(short, start, start + len(inner), whole=True)
 
     def _define(self, short: str, start: int, end: int, whole: bool = False) -> bool:
         skipped = _long_form_start(short, self._text[start:end])
