@@ -80,7 +80,8 @@ def test_a_stage_skips_an_absent_view(encoder_folder, tmp_path, build, absent):
 def test_the_filled_graph_agrees_with_transformers(encoder):
     pytest.importorskip("transformers", reason="needs the train extra")
     states = [torch_states(ENGLISH, text) for text in TEXTS]
-    assert cosines(encoder.names(TEXTS), [each.mean(0) for each in states]).min() > 0.985
+    whole = encoder.spans([(text, 0, 1) for text in TEXTS])[:, 1]
+    assert cosines(whole, [each.mean(0) for each in states]).min() > 0.985
     assert cosines(encoder.spans([(TEXTS[3], 4, 15)])[0, 0], states[3][2:4].mean(0)) > 0.985
 
 

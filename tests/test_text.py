@@ -17,6 +17,7 @@ from knowlink.link.text.sites import Reading, sentence_bounds
         ("Calculi, Staghorn", "staghorn calculi"),
         ("renal arteries", "Renal Artery"),
         ("Henry VIII", "henry 8"),
+        ("IL-2", "IL2"),
         ("São Paulo", "Sa\u0303o\u00a0PAULO"),
         ("Straße", "STRASSE"),
         ("ﬁbre", "fi\u00adbre"),

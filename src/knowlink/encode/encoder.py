@@ -87,7 +87,8 @@ class Encoder:
                 def keep(members: list[int], hidden: Array, into: Array = codes[part]) -> None:
                     into[members] = to_codes(hidden.sum(axis=1))
 
-                tokens = [each.ids for each in self._tokenizer.encode_batch_fast(texts[part])]
+                end = None if self.manifest.views["name"].closing_token else -1
+                tokens = [each.ids[:end] for each in self._tokenizer.encode_batch_fast(texts[part])]
                 self._run(tokens, "name", keep, advance)
         return codes
 

@@ -8,7 +8,7 @@ from hashlib import blake2b
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import cached_assets_path, snapshot_download
+from huggingface_hub import cached_assets_path, snapshot_download, try_to_load_from_cache
 from safetensors.numpy import load_file
 
 from knowlink.data import progress
@@ -41,6 +41,9 @@ def _model_folder(name: str) -> Path:
     if Path(name).is_dir():
         return Path(name)
     try:
+        cached = [try_to_load_from_cache(name, file) for file in ("config.json", "model.safetensors", TOKENIZER)]
+        if all(isinstance(file, str) for file in cached):
+            return Path(str(cached[0])).parent
         return Path(snapshot_download(name, allow_patterns=_MODEL_FILES, ignore_patterns="*/*"))
     except Exception as error:  # The hub raises its own errors, its HTTP client's and ValueError.
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
@@ -94,6 +97,8 @@ def _export(model: Path, name: str, folder: Path) -> None:
     np.save(folder / STATIC, _static_table(embeddings))
     width = len(references[_REFERENCE_TEXTS[0]])
     views = {view: View(width, min(most, positions)) for view, most in _MAX_TOKENS.items()}
+    # The default models match names as well without it, and it is a ninth of the work.
+    views["name"].closing_token = name not in (ENGLISH, MULTILINGUAL)
     Manifest(FORMAT, name, name == ENGLISH, views, embeddings.shape[1], references).write(folder)
 
 

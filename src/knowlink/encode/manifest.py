@@ -11,10 +11,11 @@ MANIFEST, GRAPH, TOKENIZER, STATIC = "knowlink_encoder.json", "model.onnx", "tok
 
 
 class View(msgspec.Struct):
-    """One way to encode text: the vector's width, and the most tokens that are read."""
+    """One way to encode text: the vector's width, the most tokens that are read, and whether the closing one is."""
 
     size: int
     max_tokens: int
+    closing_token: bool = True
 
 
 class Manifest(msgspec.Struct):

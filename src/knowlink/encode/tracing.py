@@ -27,9 +27,11 @@ class _HiddenStates(torch.nn.Module):  # type: ignore[misc]
 
 def trace(folder: Path, tokenizer_path: Path) -> tuple[onnx.ModelProto, Array, int]:
     """Save a model's tokenizer, and return its graph, its token embeddings and the most tokens it can read."""
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     tokenizer.backend_tokenizer.save(str(tokenizer_path))
-    model = AutoModel.from_pretrained(folder, use_safetensors=True, dtype=torch.float32, attn_implementation="eager")
+    model = AutoModel.from_pretrained(
+        folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, attn_implementation="eager"
+    )
     encoder = model.get_encoder() if model.config.is_encoder_decoder else model
     positions = getattr(model.config, "max_position_embeddings", 512) - _RESERVED_POSITIONS
     example = torch.tensor([tokenizer("an example of some length")["input_ids"]] * 2)

@@ -5,7 +5,7 @@ import secrets
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from threading import RLock
 from typing import NamedTuple
@@ -156,9 +156,8 @@ def creating(target: Path, overwrite: bool) -> Iterator[Edit]:
     with explained(target), closing(database.connect(folder)) as db:
         with transaction(db, write=True):
             # Another build may have finished while this one waited for its turn.
-            if (folder != target and target.exists()) or (
-                folder == target and database.stored_format(db) and not overwrite
-            ):
+            taken = bool(database.stored_format(db)) if folder == target else target.exists()
+            if taken and not (overwrite and folder == target):
                 raise KnowlinkError(f"{target}: an index is already here; use `add`, or --overwrite to replace it")
             database.reset(db)
             try:
@@ -167,6 +166,9 @@ def creating(target: Path, overwrite: bool) -> Iterator[Edit]:
             except BaseException:
                 if folder != target:
                     shutil.rmtree(folder, ignore_errors=True)
+                elif not taken:
+                    with suppress(OSError):
+                        (folder / DATABASE).unlink()
                 raise
         with transaction(db, write=True):
             _sweep(db, folder)

@@ -14,6 +14,7 @@ _WORD = re.compile(r"[^\W_]+")
 _CLAUSE_BREAKS = [". ", ".\n", "; ", ": ", "! ", "? ", "\n\n", "\n\r\n", *"()（）[]"]
 _OPENING = re.compile(r"\s*[(（\[]\s*")
 _LOOK_BACK = 160
+_LONGEST_SHORT_FORM = 10
 _MOST_LONG_FORMS_A_LETTER = 50
 
 
@@ -25,7 +26,7 @@ class Definition(NamedTuple):
 
 
 def _is_short_form(text: str) -> bool:
-    if not 2 <= len(text) <= 10 or text.count(" ") > 1 or not text[0].isalnum():
+    if not 2 <= len(text) <= _LONGEST_SHORT_FORM or text.count(" ") > 1 or not text[0].isalnum():
         return False
     return any(map(str.isupper, text)) or (len(text) <= 4 and text.isalpha())
 
@@ -33,8 +34,7 @@ def _is_short_form(text: str) -> bool:
 def _long_form_start(short: str, before: str) -> int | None:
     """Find where the words that `short` stands for begin, given that they run to the end of `before`."""
     letters = [letter.lower() for letter in short if letter.isalnum()]
-    most = min(len(letters) + 5, 2 * len(letters) + 1)
-    words = list(_WORD.finditer(before))[-most:]
+    words = list(_WORD.finditer(before))[-min(len(letters) + 5, 2 * len(letters) + 1) :]
     if len(letters) < 2 or not words:
         return None
     if short[-1] == "s" and short[-2].isupper() and len(letters) > 2:
@@ -76,6 +76,7 @@ class Abbreviations:
             if _is_short_form(short) and sum(map(str.isupper, short)) > 1:
                 start = match.start(1) + match[1].index(inner)
                 self._define(short, start, start + len(inner), whole=True)
+        self._openings = {_WORD.findall(short)[0] + plural for short in self.definitions for plural in ("", "s")}
 
     def _define(self, short: str, start: int, end: int, whole: bool = False) -> bool:
         skipped = _long_form_start(short, self._text[start:end])
@@ -92,14 +93,14 @@ class Abbreviations:
     def uses(self, text: str) -> list[tuple[int, int, Definition]]:
         """Find the short forms and their plurals in a text, as (start, end, definition), longest first."""
         found: list[tuple[int, int, Definition]] = []
-        words = [word.span() for word in _WORD.finditer(text)] if self.definitions else []
-        for place, (start, _) in enumerate(words):
-            if found and start < found[-1][1]:
+        for word in _WORD.finditer(text) if self.definitions else ():
+            start = word.start()
+            if word[0] not in self._openings or (found and start < found[-1][1]):
                 continue
-            for _, end in reversed(words[place : place + 4]):
-                short = text[start:end]
+            for last in reversed(list(_WORD.finditer(text, start, start + _LONGEST_SHORT_FORM + 2))):
+                short = text[start : last.end()]
                 if definition := self.definitions.get(short) or self.definitions.get(short.removesuffix("s")):
-                    found.append((start, end, definition))
+                    found.append((start, last.end(), definition))
                     break
         return found
 

@@ -8,7 +8,7 @@ import numpy as np
 import regex
 
 from knowlink.data.documents import fingerprint
-from knowlink.link.text.names import Name, find_words, is_acronym, read_word
+from knowlink.link.text.names import MAX_NAME_CHARACTERS, Name, find_words, is_acronym, read_word
 
 _LONGEST_KEY = 160
 _BREAK = regex.compile(r"\n\s*\n|[;!?。！？、，]")
@@ -48,7 +48,7 @@ def find_names(text: str, tries: Sequence[marisa_trie.Trie]) -> list[tuple[int, 
     for first, last in sorted(spans):
         start, end = words[first][0], words[min(last, len(words) - 1)][1]
         if last > first:
-            if _BREAK.search(text, start, end) or _STOP.search(text, start, end):
+            if end - start > MAX_NAME_CHARACTERS or _BREAK.search(text, start, end) or _STOP.search(text, start, end):
                 continue
             start, end = _balanced(text, start, end)
         # Korean joins particles to the end of a name, but puts a space before one.

@@ -24,6 +24,7 @@ _IS_UNSPACED = regex.compile(rf"[{_UNSPACED}]")
 _GAP_IN_UNSPACED = regex.compile(rf"(?<=[{_UNSPACED}]\p{{M}}*) (?=[{_UNSPACED}])")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}]\p{M}*)\p{M}|\p{Cf}")
 _DIGITS = regex.compile(r"\d+")
+_NUMBERED = re.compile(r"([^\W\d]{2,})(\d+)")
 _ROMAN = {
     tens + units: str(10 * len(tens) + value)
     for tens in ("", "x", "xx", "xxx")
@@ -34,11 +35,12 @@ MAX_NAME_CHARACTERS = 500
 
 
 class Word(NamedTuple):
-    """A word in lower case, its key, and its bits in a name's `words` and `numbers`."""
+    """A word in lower case, its key, what it puts in a bag, and its bits in a name's `words` and `numbers`."""
 
     plain: str
     key: str
-    bit: int
+    pieces: tuple[str, ...]
+    bits: int
     number_bits: int
     unspaced: bool
 
@@ -92,7 +94,10 @@ def read_word(text: str) -> Word:
     key = plain if plain.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFD", plain.casefold()))
     key = _ROMAN.get(key) or _singular(key)
     number_bits = 0 if key.isalpha() else sum({_bit(digits) for digits in _DIGITS.findall(key)})
-    return Word(plain, key, _bit(key), number_bits, not text.isascii() and bool(_IS_UNSPACED.match(text)))
+    # IL2 and IL-2 are one name.
+    pieces = numbered.groups() if number_bits and (numbered := _NUMBERED.fullmatch(key)) else (key,)
+    unspaced = not text.isascii() and bool(_IS_UNSPACED.match(text))
+    return Word(plain, key, pieces, sum(set(map(_bit, pieces))), number_bits, unspaced)
 
 
 def read_name(text: str) -> Name:
@@ -101,17 +106,17 @@ def read_name(text: str) -> Name:
     pattern = _ASCII_WORD if head.isascii() else _WORD
     # A name with no words in it, such as a symbol, stands for itself.
     words = [read_word(word) for word in pattern.findall(head) or [" ".join(head.split())]]
-    keys = [word.key for word in words]
     word_bits = number_bits = 0
     for word in words:
-        word_bits |= word.bit
+        word_bits |= word.bits
         number_bits |= word.number_bits
-    key = " ".join(keys)
+    key = " ".join([word.key for word in words])
     if pattern is _WORD and any(word.unspaced for word in words):
         # Here a word is one character, and characters in another order are another name.
         plain = " ".join(unicodedata.normalize("NFKC", head).lower().split())
         return Name(text, plain, key, _GAP_IN_UNSPACED.sub("", key), word_bits, number_bits)
-    return Name(text, " ".join([word.plain for word in words]), key, " ".join(sorted(keys)), word_bits, number_bits)
+    bag = " ".join(sorted([piece for word in words for piece in word.pieces]))
+    return Name(text, " ".join([word.plain for word in words]), key, bag, word_bits, number_bits)
 
 
 def is_acronym(text: str) -> bool:
