@@ -21,6 +21,7 @@ import numpy as np
 from sets import SETS, cached
 
 from knowlink import Document, Linker, Mention, read_entities
+from knowlink.data.arrays import Runs
 from knowlink.data.documents import as_document
 from knowlink.encode.encoder import Encoder
 from knowlink.formats import entities_in
@@ -246,15 +247,30 @@ def from_small_indexes(data: Path, lang: str, rounds: int, rng: random.Random) -
                         yield from small_index(Path(scratch), views, kb, corpus, queries)
 
 
+def trusting(examples: Examples) -> Examples:
+    """Play down the NIL examples of a listed name that has few contexts.
+
+    The written senses are far more often ambiguous than a user's names are. Taken at face value, they would teach
+    that a name is suspect in any sentence unlike its only labelled one.
+    """
+    signals, sites = examples.full.outcomes.signals, Runs(examples.full.outcomes.site)
+    contexts = np.rint(np.expm1(2 * sites.max(signals["contexts"] * signals["exact"])))
+    unlisted_sense = sites.any(signals["exact_listed"] > 0) & sites.any(
+        examples.full.right & (signals["nil"] > signals["exact"])
+    )
+    factors = np.where(unlisted_sense, np.interp(contexts, [1, 3], [0.15, 1]), 1)
+    return examples._replace(times=examples.times * factors, weight=examples.weight * factors)
+
+
 def gather_all(data: Path, indexes: Path) -> list[Examples]:
     """Return one set of examples for each source."""
-    rng, parts = random.Random(0), []
+    parts = []
     for name, lang in [*((name, None) for name in SETS), ("ncbi", "mul")]:
         with cached(data / name, indexes / "-".join(filter(None, [name, lang])), lang=lang) as linker:
             views = Views(Encoder(next(linker.path.glob("encoder-*"))))
-            parts.append(Examples.joined(list(from_set(linker, views, rng))))
+            parts.append(Examples.joined(list(from_set(linker, views, random.Random(0)))))
     for lang, rounds in ("en", 500), ("mul", 250):
-        parts.append(Examples.joined(list(from_small_indexes(data, lang, rounds, rng))))
+        parts.append(trusting(Examples.joined(list(from_small_indexes(data, lang, rounds, random.Random(0))))))
     return parts
 
 

@@ -143,8 +143,8 @@ class Encoder:
         for part, encoding in zip(parts, encodings, strict=True):
             sizes.append(np.bincount(np.array(encoding.word_ids, np.int64), minlength=len(part)))
             ids += encoding.ids
-        used, columns = np.unique(np.array(ids, np.int32), return_inverse=True)
-        return words @ _counts(columns, np.concatenate(sizes), len(used)) @ self._static[used].astype(np.float32)
+        used, tokens = np.unique(np.array(ids, np.int32), return_inverse=True)
+        return words @ _counts(tokens, np.concatenate(sizes), len(used)) @ self._static[used].astype(np.float32)
 
     def close(self) -> None:
         """Stop the encoder's threads."""
