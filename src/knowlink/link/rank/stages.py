@@ -34,6 +34,7 @@ _ENTITIES_BY_CONTEXT = 8
 # A rival is an outcome whose name is nearly as near as the best.
 _CONTENDER = 0.4
 _WITHIN_REACH = 0.7
+_SEVERAL_CONTEXTS = np.log1p(1.5) / 2
 
 
 class Outcomes(NamedTuple):
@@ -183,7 +184,14 @@ def with_quick_belief(model: Model, outcomes: Outcomes) -> tuple[Signals, Array]
 def full_chances(model: Model, outcomes: Outcomes) -> Array:
     """Return each outcome's probability with the full context."""
     signals, logs = with_quick_belief(model, outcomes)
-    return softmax(Runs(outcomes.site), logs + model.full(signals))
+    sites, adjustments = Runs(outcomes.site), model.full(signals)
+    # One labelled sentence does not show where a name belongs, so being unlike it is no reason for NIL.
+    lone = (
+        (signals["exact"] > signals["nil"]) & (signals["entity_labels"] > 0) & (signals["contexts"] < _SEVERAL_CONTEXTS)
+    )
+    guarded = (signals["nil"] > signals["has_context"]) & sites.any(lone)[sites.of]
+    ceiling = sites.max(np.where(lone, adjustments, -np.inf))[sites.of]
+    return softmax(sites, logs + np.where(guarded, np.minimum(adjustments, ceiling), adjustments))
 
 
 def leaders(outcomes: Outcomes, chances: Array) -> tuple[Array, Array]:
