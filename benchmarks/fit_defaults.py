@@ -11,6 +11,7 @@ import random
 import re
 import tempfile
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -20,7 +21,7 @@ import msgspec
 import numpy as np
 from sets import SETS, cached
 
-from knowlink import Document, Linker, Mention, read_entities
+from knowlink import Document, Linker, Mention, read_documents, read_entities
 from knowlink.data.arrays import Runs
 from knowlink.data.documents import as_document
 from knowlink.encode.encoder import Encoder
@@ -90,13 +91,14 @@ def from_set(linker: Linker, views: Views, rng: random.Random) -> Iterator[Examp
         held = len(numbers) // 3
         dev = list(dev_documents(db))
         pool = dev + [stored.labelled() for stored in stored_documents(db, numbers[:held])]
-        regimes = [(1, 0), (0.1, 0), (0.02, 0)]
+        regimes = [(1, 0, 1), (0.1, 0, 1), (0.02, 0, 1)]
         if snapshot.has_knowledge_base:
-            regimes = [(1, 0), (0.1, 0.1), (0.02, 0.1), (0, 0), (0, 0), (0, 0.2), (0, 0.4)]
-        for labelled, removed in regimes:
+            # A draw that happens to remove a very common entity is unlike the others, so there are many small ones.
+            regimes = [(1, 0, 1), (0.1, 0.1, 1), (0.02, 0.1, 1), (0, 0, 1), *[(0, 0.2, 0.25), (0, 0.4, 0.5)] * 4]
+        for labelled, removed, size in regimes:
             hidden = numbers[: len(numbers) - round(labelled * len(numbers))]
             hidden += rng.sample(entities, int(removed * len(entities)))
-            documents = limited(dev if labelled == 1 else pool, rng, MENTIONS_A_REGIME)
+            documents = limited(dev if labelled == 1 else pool, rng, int(size * MENTIONS_A_REGIME))
             yield from gather(db, snapshot.without(np.array(hidden, int)), views, documents)
         yield from partly_labelled(db, snapshot, views, numbers, rng)
         if snapshot.has_knowledge_base:
@@ -220,6 +222,17 @@ def deal_neighbours(entities: list, rng: random.Random) -> tuple[list, list, lis
     return kb, [], [marked("[]", "en", id, form) for id, form in forms]
 
 
+def deal_translations(documents: list[list[Document]], rng: random.Random) -> tuple[list, list, list]:
+    """List some entities under their name in one language, and ask about their mentions in others."""
+    kb, queries = [], []
+    for same in rng.sample(documents, rng.choice([4, 10, 30])):
+        named, asked = rng.sample(same, 2)
+        if rng.random() < 0.85:
+            kb.append({"id": named.mentions[0].entity, "name": named.mentions[0].text})
+        queries.append(asked)
+    return kb, [], queries[:15]
+
+
 def from_small_indexes(data: Path, lang: str, rounds: int, rng: random.Random) -> Iterator[Examples]:
     """Deal the written senses, and neighbours from the knowledge bases, into many small indexes."""
     ambiguous, plain = (
@@ -234,6 +247,10 @@ def from_small_indexes(data: Path, lang: str, rounds: int, rng: random.Random) -
         )
         for name in ("ncbi", "uberon")
     ]
+    by_entity = defaultdict(list)
+    for document in read_documents(data / "xlbel/train.jsonl.gz"):
+        by_entity[document.mentions[0].entity].append(document)
+    translated = [same for same in by_entity.values() if len(same) > 1]
     with tempfile.TemporaryDirectory() as scratch:
         Linker.build(scratch, [{"id": "0", "name": "placeholder"}], lang=lang).close()
         with closing(Encoder(next(Path(scratch).glob("encoder-*")))) as encoder:
@@ -242,7 +259,10 @@ def from_small_indexes(data: Path, lang: str, rounds: int, rng: random.Random) -
                 size = rng.choice([1, 1, 2, 4])
                 families = rng.sample(range(0, len(plain), 4), size)
                 names = rng.sample(ambiguous, 2 * size) + [name for n in families for name in plain[n : n + 4]]
-                for kb, corpus, queries in deal_senses(names, rng), deal_neighbours(rng.choice(vocabularies), rng):
+                deals = [deal_senses(names, rng), deal_neighbours(rng.choice(vocabularies), rng)]
+                if lang != "en":
+                    deals.append(deal_translations(translated, rng))
+                for kb, corpus, queries in deals:
                     if kb:
                         yield from small_index(Path(scratch), views, kb, corpus, queries)
 

@@ -20,6 +20,7 @@ def test_a_pipe_a_file_and_python_agree(clinic, tmp_path):
     assert run("link", clinic.path, NOTES, "-o", tmp_path / "out.jsonl.gz").stdout == ""
     assert [document.to_dict() for document in read_documents(tmp_path / "out.jsonl.gz")] == expected
     assert "echocardiogram" not in piped.stdout
+    assert "brain scan" not in run("link", clinic.path, NOTES, "--show").stdout
     assert "brain scan" in run("link", clinic.path, NOTES, "--snippets").stdout
 
 
@@ -57,6 +58,8 @@ def test_a_terminal_shows_marked_text_and_no_control_codes_of_the_users(clinic, 
         ("link {index} absent.jsonl -o out.jsonl", "absent.jsonl: No such file"),
         ("link {index} good.jsonl -o nowhere/out.jsonl", "nowhere/out.jsonl: cannot write"),
         ("link {index} good.jsonl -o good.jsonl", "good.jsonl: this is the input too"),
+        ("link {index} good.jsonl -o {index}/knowlink.sqlite", "a part of the index"),
+        ("calibrate {index} --dev good.jsonl", "good.jsonl: calibrating takes at least 50 labels"),
         ("link . good.jsonl", "this is no index"),
         ("index new --kb empty.jsonl", "empty.jsonl: the knowledge base is empty"),
         ("index new --kb good.jsonl", "good.jsonl:1: bad entity: Object missing required field `name`"),

@@ -16,6 +16,7 @@ def texts(linker, text):
         ("🤒 Two colds/COPD", ["colds", "COPD"]),
         ("Atrial fibrillation (AFib) is common. AFib is treatable.", ["Atrial fibrillation", "AFib", "AFib"]),
         ("Amniotic fluid (AF) was low.", []),
+        ("It is common, atrial, fibrillation aside.", []),
         ("", []),
     ],
 )

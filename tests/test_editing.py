@@ -41,6 +41,22 @@ def test_a_correction_beats_many_older_labels(build, entity):
     assert answers(linker, "This week her [cold] brought a runny nose.") == ["cold"]
 
 
+def test_a_correction_leaves_unlike_mentions_alone(linker):
+    linker.add(corpus=[doc("The [MS] operating system was released in 1981.", None, complete=False)])
+    assert answers(linker, "The [MS] operating system came out in the eighties.") == [None]
+    assert answers(linker, "[MS] narrows a heart valve.") + answers(linker, "Her [MS] relapsed.") == [
+        "mitral-stenosis",
+        "ms",
+    ]
+
+
+def test_feeding_answers_back_changes_none_of_them(linker):
+    text = "Her MS has relapsed in the brain. Mitral valve stenosis too."
+    before = found(linker, text)
+    linker.add(corpus=[linker.link(text)])
+    assert found(linker, text) == before
+
+
 def test_the_newest_label_of_a_text_is_pinned(linker):
     for id, entity in ("a", "af"), ("b", None), ("a", ["copd", "ms"]):
         linker.add(corpus=[doc("He takes [warfarin].", entity, id=id)])

@@ -70,12 +70,11 @@ def test_a_cut_archive_is_named(tmp_path):
         list(read_documents(tmp_path / "d.jsonl.gz"))
 
 
-def test_plain_text_keeps_its_line_ends(tmp_path):
+def test_plain_text_keeps_its_line_ends(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "note.txt").write_bytes(b"\xef\xbb\xbf{one}\r\n\r\ntwo")
-    assert [(d.id, d.text, d.mentions) for d in read_documents(tmp_path / "note.txt")] == [
-        ("note.txt", "{one}\r\n\r\ntwo", None)
-    ]
-    lines = [(d.id, d.text) for d in read_documents(tmp_path / "note.txt", "lines")]
+    assert [(d.id, d.text, d.mentions) for d in read_documents("note.txt")] == [("note.txt", "{one}\r\n\r\ntwo", None)]
+    lines = [(d.id, d.text) for d in read_documents("note.txt", "lines")]
     assert lines == [("note.txt:1", "{one}"), ("note.txt:2", ""), ("note.txt:3", "two")]
 
 

@@ -103,8 +103,8 @@ def test_an_english_index_refuses_other_languages(clinic):
 def test_text_of_unknown_language_gets_the_multilingual_encoder(build):
     linker = build([{"id": name, "name": name} for name in ["kidney", "heart", "liver", "lung"]], encoder=None)
     assert "multilingual" in linker.info()["encoder"]
-    for lang, text in ("de", "Die [Niere] schmerzt."), ("ru", "У него болит [почка]."), ("zh", "他的[肾脏]不好。"):
-        assert linker.link(doc(text, lang=lang)).mentions[0].candidates[0].entity == "kidney"
+    for lang, text in ("fr", "Son [cœur] est malade."), ("ru", "У него болит [сердце]."), ("zh", "他的[心脏]不好。"):
+        assert linker.link(doc(text, lang=lang)).mentions[0].entity == "heart"
 
 
 def test_the_cap_keeps_a_reproducible_sample_and_every_pin(build):

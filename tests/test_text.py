@@ -78,3 +78,4 @@ def test_matching_finds_what_trying_every_span_finds(words, gap):
 
 def test_a_name_does_not_cross_a_sentence():
     assert find_names("It was brown. Bears sleep.", [key_trie(["brown bear"])]) == []
+    assert find_names("It is new. York is old.", [key_trie(["new york"])]) == []

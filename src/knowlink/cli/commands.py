@@ -36,6 +36,13 @@ def _open(index: Path) -> "Linker":
     return knowlink.Linker.open(index)
 
 
+def _protect(output: Path, index: Path, inputs: list[str]) -> None:
+    if output.is_file() and any(Path(each).exists() and output.samefile(each) for each in inputs):
+        raise InputError("this is the input too, which would be lost; write to another file", str(output))
+    if output.exists() and output.resolve().is_relative_to(index.resolve()):
+        raise InputError("this is a part of the index; write to another file", str(output))
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
@@ -97,16 +104,12 @@ def link(
     """Link documents. A terminal shows the marked text; a pipe or a file gets JSON lines."""
     if output and show:
         raise typer.BadParameter("give --show or --output, not both")
-    if (
-        output
-        and Path(output).is_file()
-        and any(Path(each).exists() and Path(each).samefile(output) for each in inputs)
-    ):
-        raise InputError("this is the input too, and its labels would be lost; write to another file", output)
+    if output and output != STANDARD_STREAM:
+        _protect(Path(output), index, inputs)
     documents = chain.from_iterable(knowlink.read_documents(each, format) for each in inputs)
     linked = _open(index).link_many(documents, detect=detect, exhaustive=exhaustive, types=type, candidates=candidates)
     if output is None and (show or sys.stdout.isatty()):
-        display.documents(linked)
+        display.documents(linked, snippets or sys.stdout.isatty())
     else:
         target = output or STANDARD_STREAM
         shares_screen = target == STANDARD_STREAM and sys.stdout.isatty()

@@ -70,18 +70,18 @@ def _colour(mention: Mention) -> str:
     )
 
 
-def _answer_row(mention: Mention) -> list[object]:
+def _answer_row(mention: Mention, quote: bool) -> list[object]:
     best = mention.candidates[0] if mention.candidates else None
     if mention.entity is None or not best:
         entity, evidence = "no entity", f"nearest: {best.entity} {best.name}" if best else ""
     else:
-        entity, evidence = f"{best.entity} {best.name}", str(best.evidence)
+        entity, evidence = f"{best.entity} {best.name}", str(best.evidence if quote else best.evidence.unquoted())
     span = _plain(f"{mention.start}:{mention.end}", "dim")
     return [span, _plain(mention.text, _colour(mention)), entity, f"{mention.probability:.2f}", _plain(evidence, "dim")]
 
 
-def documents(linked: Iterable[Document]) -> None:
-    """Show each text with its links marked, and then the answers."""
+def documents(linked: Iterable[Document], quote: bool) -> None:
+    """Show each text with its links marked, and then the answers; `quote` shows labelled text as evidence."""
     console = Console()
     for document in linked:
         marked, done = Text(), 0
@@ -94,7 +94,14 @@ def documents(linked: Iterable[Document]) -> None:
         console.rule(_plain(document.id), align="left", style="dim")
         console.print(marked.append_text(_plain(document.text[done:].rstrip())), end="\n\n")
         if document.mentions:
-            _table(map(_answer_row, document.mentions), "span", "mention", "entity", "p", "evidence")
+            _table(
+                (_answer_row(mention, quote) for mention in document.mentions),
+                "span",
+                "mention",
+                "entity",
+                "p",
+                "evidence",
+            )
             console.print()
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from hashlib import blake2b
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -58,7 +58,7 @@ class Mention(msgspec.Struct, repr_omit_defaults=True):
 
     start: int
     end: int
-    entity: Id | list[Id] | UnsetType | None = UNSET
+    entity: Id | Annotated[list[Id], msgspec.Meta(min_length=1)] | UnsetType | None = UNSET
     type: str | None = None
     source: str | None = None
     probability: float | None = None

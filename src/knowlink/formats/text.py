@@ -1,7 +1,6 @@
 """Plain text, as one document or as one a line."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO
 
 from knowlink.data.documents import MAX_CHARACTERS, Document
@@ -16,7 +15,7 @@ def _document(text: str, name: str, suffix: str = "") -> Document:
         raise InputError("this is not UTF-8 text: it holds NUL bytes", name + suffix)
     # Standard input has no name, and one fixed id would clash as soon as two of its texts were labelled.
     piped = name == display_name(STANDARD_STREAM)
-    document = Document.from_text(text) if piped else Document(Path(name).name + suffix, text)
+    document = Document.from_text(text) if piped else Document(name + suffix, text)
     document.origin = name + suffix
     return document.checked()
 

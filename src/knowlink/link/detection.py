@@ -32,7 +32,7 @@ _PRIOR_ODDS = {
     "word_as_acronym": -0.5,
     "capital_lost": -0.3,
     "inflected": -0.5,
-    "interrupted": -1.5,
+    "interrupted": -4.0,
     "fragment": -5.0,
     "three_letters": -0.5,
     "words": 0.5,
@@ -97,6 +97,10 @@ def _row_signals(snapshot: Snapshot, names: list[Name]) -> tuple[Signals, list[f
     # A longer word in capitals is more likely the knowledge base's style than an acronym.
     short = np.array([len(each.key) <= _LONGEST_ACRONYM for each in names], bool)
     verbatim, case_agrees = some(ours["text"] == theirs["text"]), some(ours["acronym"] == theirs["acronym"])
+    interrupted = np.array([not _INTERRUPTIONS.isdisjoint(each.text) for each in names], bool)
+    punctuated = interrupted[name]
+    theirs_texts = snapshot.strings("row_texts", row_ids[same_key][punctuated])
+    punctuated[punctuated.copy()] = [not _INTERRUPTIONS.isdisjoint(text) for text in theirs_texts]
     # Names such as C++ and B12 have one letter, and yet are no accident.
     coded = verbatim & (letters + np.array([len(each.text) for each in names]) > 2)
     signals = {
@@ -109,7 +113,7 @@ def _row_signals(snapshot: Snapshot, names: list[Name]) -> tuple[Signals, list[f
         "word_as_acronym": ~case_agrees & spelled["acronym"],
         "capital_lost": spelled["lower"] & ~some(theirs["lower"]),
         "inflected": ~some(ours["plain"] == theirs["plain"]),
-        "interrupted": np.array([not _INTERRUPTIONS.isdisjoint(each.text) for each in names], bool) & ~verbatim,
+        "interrupted": interrupted & ~some(punctuated),
         "fragment": np.where(letters < 2, ~coded, (letters == 2) & ~unspaced & ~(spelled["acronym"] & case_agrees)),
         "three_letters": (letters == 3) & ~unspaced & ~spelled["acronym"],
         "words": np.log([each.key.count(" ") + 1 for each in names]),

@@ -17,6 +17,7 @@ from knowlink.formats import DocumentSource, EntitySource, documents_in, entitie
 from knowlink.formats.files import PathLike
 from knowlink.link import editing, neighbours
 from knowlink.link.evaluation import Scorer, Seen
+from knowlink.link.fit.calibration import FEWEST_LABELS
 from knowlink.link.pipeline import Pipeline
 from knowlink.link.rank.model import load_model
 from knowlink.link.store import folder
@@ -193,14 +194,17 @@ class Linker:
         with folder.editing(self._reader.folder) as edit:
             if dev is not None:
                 editing.set_dev(edit, editing.admitted(documents_in(dev), edit.state))
-            return editing.refit(edit, self._views(self._latest()))
+            labels = editing.refit(edit, self._views(self._latest()))
+            if dev is not None and not labels:
+                raise InputError(f"calibrating takes at least {FEWEST_LABELS} labels in all", editing.named(dev))
+            return labels
 
     def evaluate(self, gold: DocumentSource, *, detect: bool = False, exhaustive: bool = False) -> dict[str, Any]:
         """Link labelled documents, and return percentages, as docs/usage.md defines them.
 
         Documents whose text is in the index would score too well, so they are scored apart, under `indexed`.
         """
-        with self._reader.reading() as (db, _):
+        with self._reader.reading() as (db, generation):
             seen = Seen.read(db)
             indexed, dev = (
                 {text for (text,) in db.execute(f"SELECT fingerprint FROM {t}")} for t in ("documents", "dev")
@@ -217,7 +221,7 @@ class Linker:
             raise InputError(
                 "there are no labels to score against; knowlink's own answers do not count", editing.named(gold)
             )
-        if in_dev:
+        if in_dev and generation.model:
             logger.warning("%d of these documents calibrated the index, so their figures are optimistic", in_dev)
         return fresh.figures() | ({"indexed": known.figures()} if known.documents else {})
 

@@ -10,6 +10,7 @@ from knowlink.data.arrays import Array, Runs
 from knowlink.link.fit.examples import Examples, Marked
 from knowlink.link.rank.model import Model
 from knowlink.link.rank.network import Network, binary_loss, choice_loss, softmax
+from knowlink.link.rank.shortlist import Signals
 from knowlink.link.rank.stages import doubt_signals, full_chances, leaders, quick_chances, with_quick_belief
 from knowlink.link.store.entries import NIL
 from knowlink.link.threads import serial_blas
@@ -41,9 +42,9 @@ def fit_ranking(start: Model, examples: Examples, effort: Effort) -> Model:
         model = replace(start, quick=start.quick.fitted(quick.signals, loss, effort.quick_stiffness, effort.steps))
         chances = quick_chances(model, quick)
         before = verdicts(examples.quick, chances)
-        model.full = _fit_full(model, full, weight, before, effort)
+        model.full = _fit_full(model, full, with_quick_belief(quick, chances, full.outcomes), weight, before, effort)
 
-        gains = verdicts(full, full_chances(model, full.outcomes)) - before
+        gains = verdicts(full, full_chances(model, quick, chances, full.outcomes)) - before
         doubts, changes = doubt_signals(quick, chances), np.abs(gains).max(axis=0)
         model.gate = start.gate.fitted(doubts, binary_loss(changes, weight), effort.gate_stiffness, effort.steps)
         model.threshold = _threshold(model.gate(doubts), gains * times / times.sum())
@@ -56,22 +57,24 @@ def verdicts(marked: Marked, chances: Array) -> Array:
     return np.stack([marked.right[answer], marked.right[candidate] & (marked.outcomes.entity[candidate] > NIL)]) * 1.0
 
 
-def _fit_full(model: Model, full: Marked, weight: Array, before: Array, effort: Effort) -> Network:
+def _fit_full(
+    model: Model, full: Marked, belief: tuple[Signals, Array], weight: Array, before: Array, effort: Effort
+) -> Network:
     """Fit the full network, and turn it down if, on examples that it has not seen, it breaks as much as it mends.
 
     Left at full strength, such a network would only shuffle answers, and send many mentions to the slow stage for it.
     """
-    (signals, logs), sites = with_quick_belief(model, full.outcomes), Runs(full.outcomes.site)
+    (signals, logs), sites = belief, Runs(full.outcomes.site)
 
-    def fitted(weights: Array) -> Network:
+    def fitted(weights: Array, steps: int = Effort().steps) -> Network:
         loss = choice_loss(sites, full.right, weights, logs)
-        return model.full.fitted(signals, loss, effort.full_stiffness, effort.steps)
+        return model.full.fitted(signals, loss, effort.full_stiffness, steps)
 
     odd = np.arange(len(weight)) // _EXAMPLES_A_BLOCK % 2 == 1
     held_out = np.where(odd[sites.of], fitted(weight * ~odd)(signals), fitted(weight * odd)(signals))
     gains = (verdicts(full, softmax(sites, logs + held_out)) - before) * weight
     standard_errors = ((gains.sum(axis=1) + _PRESUMED_GAIN) / np.sqrt((gains**2).sum(axis=1) + 1)).max()
-    return fitted(weight).scaled(float(np.clip(standard_errors - 1.5, _LEAST_TRUST, 1)))
+    return fitted(weight, effort.steps).scaled(float(np.clip(standard_errors - 1.5, _LEAST_TRUST, 1)))
 
 
 def _threshold(odds: Array, gains: Array) -> float:

@@ -33,8 +33,8 @@ def answer(batch: Batch, model: Model, count: int, exhaustive: bool) -> list[Ans
         onward = corrected | exhaustive | (model.gate(doubt_signals(outcomes, chances)) >= model.threshold)
     answers = _answers(batch.snapshot, outcomes, chances, count, ~onward)
     if onward.any():
-        outcomes = batch.full(np.flatnonzero(onward))
-        chances = full_chances(model, outcomes)
+        quick, outcomes = outcomes, batch.full(np.flatnonzero(onward))
+        chances = full_chances(model, quick, chances, outcomes)
         if corrected.any():
             follow_corrections(batch, np.flatnonzero(corrected), outcomes, chances)
         answers |= _answers(batch.snapshot, outcomes, chances, count, onward)

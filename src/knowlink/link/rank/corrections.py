@@ -10,9 +10,10 @@ from knowlink.data.arrays import Array, Runs, matching
 from knowlink.encode.vectors import paired_cosines
 from knowlink.link.rank.network import sigmoid
 from knowlink.link.rank.stages import Batch, Outcomes
+from knowlink.link.store.entries import NIL
 
-# Windows that share nothing but the name have a cosine of about 0.3.
-_LEAST_LIKENESS = 0.45
+# Paraphrases lie above this likeness, and most sentences that merely share the name below it.
+_LEAST_LIKENESS = 0.3
 _SOFTNESS = 0.02
 _MOST_WEIGHT = 0.9
 
@@ -24,16 +25,42 @@ def corrected_sites(batch: Batch) -> Array:
     return np.isin(batch.queries.hashes, corrections["bag"][batch.snapshot.visible(corrections)])[batch.query_of]
 
 
+def _witnesses(batch: Batch, chosen: Array, outcomes: Outcomes) -> tuple[Array, Array]:
+    """Pair each chosen site's place with its name's labels and its namesakes' descriptions, the newest first."""
+    contexts, bags = batch.snapshot.contexts, batch.queries.hashes[batch.query_of[chosen]]
+    trusted = batch.snapshot.context_groups[1]
+    labels = trusted[np.isin(contexts["bag"][trusted], bags)]
+    labels = labels[np.argsort(contexts["bag"][labels])]
+    sites, members = matching(contexts["bag"][labels], bags)
+
+    descriptions = trusted[contexts["document"][trusted] == NIL]
+    namesakes = np.flatnonzero(outcomes.signals["exact"] & np.isin(outcomes.site, chosen))
+    owners, described = matching(contexts["entity"][descriptions], outcomes.entity[namesakes])
+    sites = np.concatenate([sites, np.searchsorted(chosen, outcomes.site[namesakes[owners]])])
+    ids = np.concatenate([labels[members], descriptions[described]])
+    order = np.lexsort((-contexts["source"][ids], sites))
+    return sites[order], ids[order]
+
+
+def _likeness(batch: Batch, chosen: Array, sites: Array, ids: Array) -> Array:
+    """Return the cosines of windows once the name is taken out of both: short ones are mostly their name."""
+    ours, names = (
+        batch.views.full([batch.sites[place] for place in chosen])[:, 1],
+        batch.queries.vectors[batch.query_of[chosen]],
+    )
+    distinct, inverse = np.unique(ids, return_inverse=True)
+    theirs, each = batch.snapshot.take("full_vectors", distinct)[:, 1], np.arange(len(chosen))
+    cosines = paired_cosines(ours, sites, theirs, inverse)
+    if names.shape != ours.shape:
+        return cosines
+    left, right = paired_cosines(names, each, ours, each)[sites], paired_cosines(names, sites, theirs, inverse)
+    return (cosines - left * right + 0.01) / np.sqrt((1.01 - left**2) * (1.01 - right**2))
+
+
 def follow_corrections(batch: Batch, chosen: Array, outcomes: Outcomes, chances: Array) -> None:
     """Move probability to the entity of the nearest correction, in place, and make that the evidence."""
-    snapshot, contexts, bags = batch.snapshot, batch.snapshot.contexts, batch.queries.hashes[batch.query_of[chosen]]
-    ids = np.flatnonzero(np.isin(contexts["bag"], bags))
-    ids = ids[snapshot.visible(contexts[ids]) & (contexts["gold"][ids] | (contexts["document"][ids] == 0))]
-    ids = ids[np.lexsort((-contexts["source"][ids], contexts["bag"][ids]))]
-    sites, members = matching(contexts["bag"][ids], bags)
-    windows = batch.views.full([batch.sites[place] for place in chosen])[:, 1]
-    likeness = paired_cosines(windows, sites, snapshot.take("full_vectors", ids)[:, 1], members)
-    found, by_site = contexts[ids[members]], Runs(sites)
+    sites, ids = _witnesses(batch, chosen, outcomes)
+    found, likeness, by_site = batch.snapshot.contexts[ids], _likeness(batch, chosen, sites, ids), Runs(sites)
 
     nearest = by_site.argmax(np.where(found["correction"], likeness, -1))
     disagrees = found["entity"] != found["entity"][nearest][by_site.of]
@@ -48,4 +75,4 @@ def follow_corrections(batch: Batch, chosen: Array, outcomes: Outcomes, chances:
     chances *= 1 - moved[outcomes.site]
     chances[places] += weights[owners]
     decisive = weights[owners] > 0.5
-    outcomes.context[places[decisive]] = ids[members[nearest]][owners[decisive]]
+    outcomes.context[places[decisive]] = ids[nearest][owners[decisive]]

@@ -34,6 +34,7 @@ _ENTITIES_BY_CONTEXT = 8
 # A rival is an outcome whose name is nearly as near as the best.
 _CONTENDER = 0.4
 _WITHIN_REACH = 0.7
+_SHARE_OF_OTHER = 0.01
 _SEVERAL_CONTEXTS = np.log1p(1.5) / 2
 
 
@@ -104,7 +105,7 @@ class Batch:
         """Return the sites' own hits with the names of their nearest contexts, and the pairs that must be kept."""
         asked, ids, cosines = self.snapshot.nearest_contexts(spans, _CONTEXT_HITS)
         contexts = self.snapshot.contexts[ids]
-        alive = np.flatnonzero(self.snapshot.visible(contexts) & (contexts["entity"] != NIL))
+        alive = np.flatnonzero(self.snapshot.trusted(contexts) & (contexts["entity"] != NIL))
         pairs, firsts = np.unique(asked[alive] << 32 | contexts["entity"][alive], return_index=True)
         best = best_of_groups(pairs >> 32, cosines[alive[firsts]], _ENTITIES_BY_CONTEXT)
         found = alive[firsts[best]]
@@ -174,17 +175,23 @@ def quick_chances(model: Model, outcomes: Outcomes) -> Array:
     return softmax(Runs(outcomes.site), model.quick(outcomes.signals))
 
 
-def with_quick_belief(model: Model, outcomes: Outcomes) -> tuple[Signals, Array]:
-    """Return the full network's signals, and the logs of the quick probabilities, which it adjusts."""
-    chances = quick_chances(model, outcomes)
+def with_quick_belief(quick: Outcomes, believed: Array, full: Outcomes) -> tuple[Signals, Array]:
+    """Return the full network's signals, and the logs of the quick probabilities, which it adjusts.
+
+    A candidate that only the context has retrieved starts with a part of what OTHER had.
+    """
+    keys = (quick.site << 32) + quick.entity
+    chances = _SHARE_OF_OTHER * believed[np.searchsorted(keys, (full.site << 32) + OTHER)]
+    kept, places = matching(keys, (full.site << 32) + full.entity)
+    chances[kept] = believed[places]
     logs = np.log(np.maximum(chances, 1e-30))
-    return outcomes.signals | {"belief": chances, "log_belief": np.maximum(logs, -12) / 4}, logs
+    return full.signals | {"belief": chances, "log_belief": np.maximum(logs, -12) / 4}, logs
 
 
-def full_chances(model: Model, outcomes: Outcomes) -> Array:
-    """Return each outcome's probability with the full context."""
-    signals, logs = with_quick_belief(model, outcomes)
-    sites, adjustments = Runs(outcomes.site), model.full(signals)
+def full_chances(model: Model, quick: Outcomes, believed: Array, full: Outcomes) -> Array:
+    """Return each outcome's probability with the full context, given the quick ones."""
+    signals, logs = with_quick_belief(quick, believed, full)
+    sites, adjustments = Runs(full.site), model.full(signals)
     # One labelled sentence does not show where a name belongs, so being unlike it is no reason for NIL.
     lone = (
         (signals["exact"] > signals["nil"]) & (signals["entity_labels"] > 0) & (signals["contexts"] < _SEVERAL_CONTEXTS)

@@ -95,6 +95,10 @@ class Snapshot:
         dead = self.hidden[items["source"]] | self.hidden[items["document"]]
         return ~(dead | self.hidden[items["entity"]] if "entity" in (items.dtype.names or ()) else dead)
 
+    def trusted(self, contexts: Array) -> Array:
+        """Say which contexts count as evidence. The linker's own do not, or errors would feed on themselves."""
+        return self.visible(contexts) & (contexts["gold"] | (contexts["document"] == NIL))
+
     def rows_of(self, names: Array) -> tuple[Array, Array, Array]:
         """List some names' visible rows, by entity and then document, as (index in `names`, row id, row)."""
         firsts, counts = np.zeros((2, len(names)), np.int64)
@@ -159,8 +163,8 @@ class Snapshot:
 
     @cached_property
     def context_groups(self) -> tuple[Array, Array]:
-        """The visible contexts, newest first within each group, as (sorted `context_group` keys, ids)."""
-        ids = np.flatnonzero(self.visible(self.contexts))[::-1]
+        """The trusted contexts, newest first within each group, as (sorted `context_group` keys, ids)."""
+        ids = np.flatnonzero(self.trusted(self.contexts))[::-1]
         keys = context_group(self.contexts["entity"][ids], self.contexts["bag"][ids])
         order = np.argsort(keys, kind="stable")
         return keys[order], ids[order]

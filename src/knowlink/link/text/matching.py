@@ -12,7 +12,7 @@ from knowlink.link.text.names import MAX_NAME_CHARACTERS, Name, find_words, is_a
 
 _LONGEST_KEY = 160
 _BREAK = regex.compile(r"\n\s*\n|[;!?。！？、，]")
-_STOP = regex.compile(r"""(?<=\w{4})[.:]["'”’)]*\s""")
+_STOP = regex.compile(r"""(?<=\w{4}|\b\p{Ll}{3})[.:]["'”’)]*\s""")
 _HANGUL = regex.compile(r"\p{Hangul}{2}")
 _PAIRS = [("(", ")"), ("[", "]"), ("{", "}")]
 
