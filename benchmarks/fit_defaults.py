@@ -32,7 +32,7 @@ from knowlink.link.fit.ranking import Effort, fit_ranking
 from knowlink.link.indexing import Indexer
 from knowlink.link.rank.model import Model
 from knowlink.link.rank.network import Network
-from knowlink.link.rank.stages import doubt_signals
+from knowlink.link.rank.stages import LOCAL_SIGNALS, doubt_signals
 from knowlink.link.store import database, folder
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.records import dev_documents, stored_documents
@@ -299,6 +299,7 @@ def fit(examples: Examples) -> Model:
     quick, full = list(examples.quick.outcomes.signals), list(examples.full.outcomes.signals)
     own = [name for name in full if name not in quick and "belief" not in name]
     gate = list(doubt_signals(examples.quick.outcomes, np.ones(len(examples.quick.right))))
+    quick, gate = ([name for name in names if name not in LOCAL_SIGNALS] for names in (quick, gate))
     blank = Model(
         quick=Network.blank(quick, 12),
         full=Network.blank([*QUICK_SIGNALS_FOR_FULL, *own, "belief", "log_belief"], 8),

@@ -13,6 +13,8 @@ from knowlink.link.fit.detector import fit_detector
 from knowlink.link.fit.examples import Examples, Trial, entity_numbers, gather
 from knowlink.link.fit.ranking import Effort, fit_ranking
 from knowlink.link.rank.model import Model, load_model
+from knowlink.link.rank.stages import LOCAL_SIGNALS
+from knowlink.link.store.entries import NIL
 from knowlink.link.store.records import dev_documents, stored_documents
 from knowlink.link.store.snapshot import Snapshot
 from knowlink.link.views import Views
@@ -20,9 +22,10 @@ from knowlink.link.views import Views
 FEWEST_LABELS = 50
 
 _FOLDS = 10
-_MOST_LABELS = 10_000
+_MOST_LABELS = 20_000
 _MOST_CHARACTERS = 3_000_000
 _MOST_DEV_WEIGHT = 3
+_UNLIKE = 1.5
 # Corpora seldom label what their knowledge base lacks, yet real text holds such names.
 _SIMULATED_NIL_SHARE = 0.01
 
@@ -33,7 +36,8 @@ def calibrate(db: sqlite3.Connection, snapshot: Snapshot, views: Views) -> Model
     labels = sum(len(document.mentions or ()) for trial in every for document in trial.documents)
     if labels < FEWEST_LABELS:
         return None
-    model = fit_ranking(load_model(), weighted_examples(db, views, every), Effort())
+    start = replace(load_model(), quick=load_model().quick.widened(LOCAL_SIGNALS))
+    model = fit_ranking(start, weighted_examples(db, views, every), Effort())
     return replace(fit_detector(model, every), examples=labels)
 
 
@@ -67,13 +71,13 @@ def _sample(documents: Iterable[Document]) -> Iterator[Document]:
 
 
 def weighted_examples(db: sqlite3.Connection, views: Views, every: Sequence[Trial]) -> Examples:
-    """Gather the trials' examples. Dev ones count more, being most like what is to come."""
+    """Gather the trials' examples. Where dev is plainly unlike the corpus, dev says what is to come."""
     dev: list[Examples] = []
     corpus: list[Examples] = []
     for trial in progress.tracked(every, "Calibrating", len(every)):
         (corpus if trial.from_corpus else dev).extend(gather(db, trial.snapshot, views, trial.documents))
     dev_weight, corpus_weight = (sum(part.weight.sum() for part in parts) for parts in (dev, corpus))
-    if dev and corpus:
+    if dev and corpus and abs(_nil_odds(dev) - _nil_odds(corpus)) > _UNLIKE:
         factor = np.clip(corpus_weight / dev_weight, 1, _MOST_DEV_WEIGHT)
         dev, dev_weight = [part.scaled(factor) for part in dev], dev_weight * factor
         for part in corpus:
@@ -81,6 +85,13 @@ def weighted_examples(db: sqlite3.Connection, views: Views, every: Sequence[Tria
     orphans = _orphans(db, views, every[0])
     share = _SIMULATED_NIL_SHARE * (dev_weight + corpus_weight) / max(1, sum(part.weight.sum() for part in orphans))
     return Examples.joined(dev + corpus + [part.scaled(min(1, share)) for part in orphans])
+
+
+def _nil_odds(parts: list[Examples]) -> float:
+    """Return the log-odds that NIL is right, kept from the extremes, where small differences would look large."""
+    nil = sum((part.quick.right & (part.quick.outcomes.entity == NIL)).sum() for part in parts)
+    share = np.clip(nil / sum(len(part.weight) for part in parts), 0.05, 0.95)
+    return float(np.log(share / (1 - share)))
 
 
 def _orphans(db: sqlite3.Connection, views: Views, trial: Trial) -> list[Examples]:

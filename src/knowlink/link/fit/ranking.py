@@ -28,10 +28,10 @@ _EXAMPLES_A_BLOCK = 50
 class Effort(NamedTuple):
     """How far a fit may stray from the model that it starts from, and how long it runs."""
 
-    quick_stiffness: float = 40
+    quick_stiffness: float = 20
     full_stiffness: float = 100
     gate_stiffness: float = 5
-    steps: int = 40
+    steps: int = 50
 
 
 def fit_ranking(start: Model, examples: Examples, effort: Effort) -> Model:

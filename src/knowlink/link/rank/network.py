@@ -34,6 +34,11 @@ class Network(msgspec.Struct):
         """Score each item. Double precision keeps the batch's effect on rounding far below what is reported."""
         return _forward(np.array(self.weights), np.array(self.output), self.matrix(signals))[0]
 
+    def widened(self, inputs: list[str]) -> "Network":
+        """Return the same network with further inputs, which as yet count for nothing."""
+        *weights, bias = self.weights
+        return Network(self.inputs + inputs, [*weights, *([0.0] * len(bias) for _ in inputs), bias], self.output)
+
     def scaled(self, factor: float) -> "Network":
         """Return the network whose scores are this one's times a factor."""
         weights = [[*row[:-1], factor * row[-1]] for row in self.weights]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from rapidfuzz.distance import OSA, Indel
+from rapidfuzz.distance import OSA, Indel, Prefix
 from rapidfuzz.process import cpdist
 
 from knowlink.data.arrays import Array, Runs, best_of_groups, expand
@@ -125,6 +125,7 @@ def _similarity_signals(
     asked = np.array([name.bag for name in queries.names], object)[links.query]
     found = snapshot.strings("bags", names)
     letters = cpdist(asked, found, scorer=Indel.normalized_similarity)
+    stems = cpdist(asked, found, scorer=Prefix.normalized_similarity)
     close, edits = np.flatnonzero(letters >= 0.7), np.zeros(len(names))
     edits[close] = cpdist(asked[close], [found[n] for n in close.tolist()], scorer=OSA.distance, score_cutoff=2)
 
@@ -148,6 +149,8 @@ def _similarity_signals(
         "vote_labelled": pairs.sum(ballot * documents),
         "vote_listed": pairs.sum(ballot * listed),
         "letters": pairs.max(letters),
+        "stem": pairs.max(stems),
+        "stem_documents": np.log1p(pairs.sum(documents * (stems > 0.6))) / 2,
         "one_edit": pairs.any((edits == 1) & same_numbers),
         "two_edits": pairs.any((edits == 2) & same_numbers),
         "broader": pairs.max((contained == 1) * covered),

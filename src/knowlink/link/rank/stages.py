@@ -28,6 +28,8 @@ from knowlink.link.text.sites import Site
 from knowlink.link.views import Views
 
 CANDIDATES = 10
+# What these mean depends on the corpus and its language, so the shipped model leaves them to calibration.
+LOCAL_SIGNALS = ["stem", "stem_documents", "familiar", "nearly_familiar"]
 
 _CONTEXT_HITS = 24
 _ENTITIES_BY_CONTEXT = 8
@@ -128,6 +130,7 @@ class Batch:
         signals |= context_signals(likeness, ("sentence", "topic"), site, _contenders(signals))
         signals["support"] = self._support(site, entity)
         signals["type_clash"] = self._type_clash(site, entity)
+        signals |= {name: values[site] for name, values in self._familiarity.items()}
         signals["from_corpus"] = np.zeros(len(site))
         signals["multilingual"] = np.full(len(site), not self.views.encoder.manifest.english_only)
         context = np.where(listed.quote_context[members], likeness.nearest, -1)
@@ -148,6 +151,17 @@ class Batch:
         order = np.lexsort((-strength[claims], bags, keys))
         order = order[Runs(keys[order], bags[order]).first]
         return keys[order], bags[order], strength[claims][order]
+
+    @cached_property
+    def _familiarity(self) -> Signals:
+        """For each site, how well the index knows its passage's names, in which a text from another source shows."""
+        listed, passages = self._shortlist, Runs(self._passage)
+        labelled = np.bincount(listed.query, listed.signals["exact_labels"] * (listed.entity > NIL)) > 0
+        sizes = np.bincount(passages.of) + 4
+        return {
+            name: (4 * passages.sum(values[self.query_of] - 0.5) / sizes)[passages.of]
+            for name, values in (("familiar", labelled), ("nearly_familiar", listed.query_signals["best_letters"]))
+        }
 
     def _support(self, site: Array, entity: Array) -> Array:
         """How strongly the passage's other names point to the same entity."""

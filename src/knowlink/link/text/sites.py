@@ -14,6 +14,7 @@ from knowlink.link.text.abbreviations import Abbreviations, likely_synonyms
 _SENTENCE_END = regex.compile(
     r"""[.!?](?<=[^\s.]{3}.|[\s\p{Lu}\d)]{2}.)["'”’»)]*\s+(?!\p{Ll})|[。！？।؟]\s*|\n\s*\n\s*"""
 )
+_WORD_BREAK = regex.compile(r"(?<=\p{L})[-=¬⸗]\s*(?=\p{Ll})")
 _LONGEST_SENTENCE = 320
 _TOPIC_REACH = 8
 
@@ -31,11 +32,18 @@ def sentence_bounds(text: str) -> list[int]:
     return bounds
 
 
+def _unbroken(name: str) -> str | None:
+    """Join what may be one word, hyphenated at the end of a line."""
+    joined, breaks = _WORD_BREAK.subn("", name)
+    return joined if breaks else None
+
+
 class Wording(NamedTuple):
     """What a mention is looked up by.
 
     `name` has the document's abbreviations written out. If that changed it, it is `expanded`, and `second` is the
-    mention as it stands. Otherwise `second` may be another mention that seems to mean the same.
+    mention as it stands. Otherwise `second` may be another mention that seems to mean the same, or this
+    one without its hyphens.
     """
 
     name: str
@@ -60,7 +68,7 @@ class Reading:
         for start, end, kind in spans:
             if (surface := self.text[start:end]) not in wordings:
                 expanded = self.abbreviations.expand(surface)
-                second = synonyms.get(surface) if expanded == surface else surface
+                second = surface if expanded != surface else synonyms.get(surface) or _unbroken(surface)
                 wordings[surface] = Wording(expanded, second, expanded != surface)
             first, last = bisect_right(self.bounds, start) - 1, bisect_left(self.bounds, end)
             sites.append(Site(self, start, end, kind, wordings[surface], range(first, min(last, first + _TOPIC_REACH))))
