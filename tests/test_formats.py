@@ -35,6 +35,13 @@ def test_files_as_people_save_them(tmp_path, name, saved):
     assert [document.to_dict() for document in read_documents(tmp_path / name)] == [json.loads(GOOD)]
 
 
+def test_offsets_may_be_written_as_table_tools_do_and_ids_stay_strings():
+    (mention,) = Document.from_dict(
+        {"id": "1", "text": "abc", "mentions": [{"start": 1.0, "end": "3", "entity": "null"}]}
+    ).mentions
+    assert (mention.text, mention.entity) == ("bc", "null")
+
+
 def test_null_for_an_optional_key_is_absence(tmp_path):
     (entity,) = read_entities(write(tmp_path / "kb.jsonl", [{"id": "1", "name": "a", "aliases": None, "types": None}]))
     assert entity.to_dict() == {"id": "1", "name": "a"}

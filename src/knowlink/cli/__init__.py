@@ -1,5 +1,6 @@
 """The `knowlink` command."""
 
+import io
 import logging
 import os
 import signal
@@ -11,6 +12,8 @@ from knowlink.data.errors import KnowlinkError
 
 def main() -> None:
     """Run the command. A failure that the user can put right is one line, and exit status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     logging.basicConfig(format="knowlink: %(message)s")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -26,7 +26,7 @@ class Entity(msgspec.Struct):
     def from_dict(cls, record: object, origin: str = "") -> Self:
         """Check a JSON object. `origin` names its file and line in errors."""
         entity = parse(record, cls, _KEYS, origin)
-        entity.origin = origin
+        entity.origin, entity.types = origin, [kind.strip() for kind in entity.types]
         if not entity.name.strip():
             raise InputError(f"entity {entity.id!r} has an empty name", origin)
         return entity

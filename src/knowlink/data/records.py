@@ -29,6 +29,7 @@ def parse(record: object, kind: type[R], keys: frozenset[str], origin: str, null
         else:
             extra[key] = value
     try:
-        return msgspec.convert(known | {"extra": extra}, kind)
+        # Table tools write an offset as 4.0 or "4".
+        return msgspec.convert(known | {"extra": extra}, kind, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"bad {kind.__name__.lower()}: {error}", origin) from None
