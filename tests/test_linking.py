@@ -107,6 +107,12 @@ def test_text_of_unknown_language_gets_the_multilingual_encoder(build):
         assert linker.link(doc(text, lang=lang)).mentions[0].entity == "heart"
 
 
+def test_a_cased_encoder_sees_the_capitals_of_proper_names(build):
+    linker = build([{"id": name, "name": name} for name in ["VIENNA", "Munich", "Geneva", "Prague"]], encoder=None)
+    assert [linker.nearest(name)[0].entity for name in ["Wien", "München"]] == ["VIENNA", "Munich"]
+    assert linker.nearest("Wien")[0].score > 0.8
+
+
 def test_the_cap_keeps_a_reproducible_sample_and_every_pin(build):
     corpus = [doc(f"Day {n} with a [cold].", "cold") for n in range(12)]
     one, other = (build(EXAMPLES / "kb.jsonl", each, max_mentions=3) for each in (corpus, corpus[::-1]))

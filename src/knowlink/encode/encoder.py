@@ -60,6 +60,7 @@ class Encoder:
         except Exception as error:  # Neither library has an error class of its own to catch.
             raise KnowlinkError(f"{folder}: cannot load the encoder: {str(error).splitlines()[0]}") from None
         self._pool = ThreadPoolExecutor(THREADS, "knowlink-encoder")
+        self.cased = self._tokenizer.encode("Lisbon").ids != self._tokenizer.encode("lisbon").ids
         self._check_references(folder)
 
     def _check_references(self, folder: Path) -> None:

@@ -10,7 +10,7 @@ from knowlink.encode.vectors import paired_cosines
 from knowlink.link.rank.senses import Senses
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.snapshot import Hits, Snapshot
-from knowlink.link.text.names import Name, read_name
+from knowlink.link.text.names import Name, read_name, with_case
 from knowlink.link.text.sites import Site, Wording
 from knowlink.link.views import Views
 
@@ -55,7 +55,8 @@ def name_vectors(snapshot: Snapshot | None, views: Views, names: list[Name], tas
     if snapshot:
         owners, known = snapshot.find("name_hashes", np.array([name.hash for name in names], np.int64))
         vectors[owners], new[owners] = snapshot.take("name_vectors", known), False
-    vectors[new] = views.names([names[place].plain for place in np.flatnonzero(new)], task)
+    texts = [with_case(names[n]) if views.encoder.cased else names[n].plain for n in np.flatnonzero(new)]
+    vectors[new] = views.names(texts, task)
     return vectors
 
 

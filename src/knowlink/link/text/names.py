@@ -50,7 +50,7 @@ class Name(msgspec.Struct, gc=False):
 
     Attributes:
         text: As written.
-        plain: In lower case, without punctuation. This is what gets encoded.
+        plain: In lower case, without punctuation.
         key: Also without accents or plural endings, and with Arabic numerals. This is what detection matches.
         bag: The key's words, sorted. Names with one bag share a vector.
         words: A 64-bit signature of the set of words.
@@ -117,6 +117,14 @@ def read_name(text: str) -> Name:
         return Name(text, plain, key, _GAP_IN_UNSPACED.sub("", key), word_bits, number_bits)
     bag = " ".join(sorted([piece for word in words for piece in word.pieces]))
     return Name(text, " ".join([word.plain for word in words]), key, bag, word_bits, number_bits)
+
+
+def with_case(name: Name) -> str:
+    """Return the plain form with its capitals, by which a cased model knows a proper name. Shouting is undone."""
+    if _IS_UNSPACED.search(name.plain):
+        return name.plain
+    words = _WORD.findall(unicodedata.normalize("NFKC", name.text[:MAX_NAME_CHARACTERS]))
+    return " ".join(word.title() if len(word) > 4 and word.isupper() else word for word in words) or name.plain
 
 
 def is_acronym(text: str) -> bool:
