@@ -12,16 +12,24 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 from sets import build, cached, parser
 
 from knowlink import Linker, read_documents, write_documents
 
 REPEATS = 3
+
+
+def in_new_process(function: Callable, *arguments: Path) -> Any:
+    """Call a function where nothing is cached, and from where a child inherits no large peak of memory."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def first_pass(index: Path, test: Path) -> float:
@@ -35,8 +43,7 @@ def first_pass(index: Path, test: Path) -> float:
 def mentions_a_second(index: Path, test: Path) -> list[int]:
     """Return the rate of each first pass."""
     mentions = sum(len(document.mentions) for document in read_documents(test))
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        return [round(mentions / pool.submit(first_pass, index, test).result()) for _ in range(REPEATS)]
+    return [round(mentions / in_new_process(first_pass, index, test)) for _ in range(REPEATS)]
 
 
 def command(index: Path, source: Path) -> dict[str, float]:
@@ -100,8 +107,8 @@ def measure(args: argparse.Namespace, name: str) -> None:
         show(name, "build seconds", {"knowlink": round(ours, 1), "ratio": round(theirs["build_s"] / ours, 2)} | theirs)
     with tempfile.TemporaryDirectory() as scratch:
         write_documents(one := Path(scratch, "one.jsonl"), islice(read_documents(test), 1))
-        show(name, "command, one document", command(index, one))
-    show(name, "command, whole split", command(index, test))
+        show(name, "command, one document", in_new_process(command, index, one))
+    show(name, "command, whole split", in_new_process(command, index, test))
     show(name, "one document at a time", latencies(index, test))
 
 
