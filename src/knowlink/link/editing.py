@@ -133,14 +133,16 @@ def _mark_corrections(edit: Edit, before: Pipeline) -> None:
     records = edit.records
     small = records.changes.labels <= MOST_LABELS_OF_A_SMALL_EDIT
     touched = stored_documents(edit.db, records.touched_documents())
-    chosen, copies = tee(each for each in touched if small or not each.complete or each.number < records.first_number)
-    answers = before.link_many(stored.labelled(records.first_number) for stored in copies)
-    for linked, stored in zip(progress.tracked(answers, "Checking labels"), chosen, strict=True):
-        for label, answer in zip(
-            stored.labelled(records.first_number).mentions or (), linked.mentions or (), strict=True
-        ):
+    chosen, copies = tee(
+        (each.number, each.labelled(records.first_number))
+        for each in touched
+        if small or not each.complete or each.number < records.first_number
+    )
+    answers = before.link_many(document for _, document in copies)
+    for linked, (number, document) in zip(progress.tracked(answers, "Checking labels"), chosen, strict=True):
+        for label, answer in zip(document.mentions or (), linked.mentions or (), strict=True):
             if answer.ids != label.ids and not set(answer.ids) & set(label.ids):
-                records.mark_correction(stored.number, label.start, label.end)
+                records.mark_correction(number, label.start, label.end)
 
 
 def remove(edit: Edit, before: Generation, views: Views, entities: list[str], documents: list[str]) -> None:

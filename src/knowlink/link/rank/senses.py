@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knowlink.data.arrays import Array, Runs, expand
+from knowlink.data.arrays import Array, Runs, expand, offsets
 from knowlink.link.store.entries import Kind
 from knowlink.link.store.snapshot import Snapshot
 
@@ -42,13 +42,12 @@ class Senses(NamedTuple):
         entities, kinds, weights = rows["entity"].astype(np.int64), rows["kind"], rows["weight"]
         senses, opens_document = Runs(owners, entities), Runs(owners, entities, rows["document"]).first
         counts = np.bincount(owners[senses.first], minlength=len(distinct))
-        size = len(senses.first)
         return cls(
-            first=(np.cumsum(counts) - counts)[inverse],
+            first=offsets(counts)[inverse],
             size=counts[inverse],
             entity=entities[senses.first],
-            labels=np.bincount(senses.of, weights, size),
-            documents=np.bincount(senses.of[opens_document], weights[opens_document], size),
+            labels=senses.sum(weights),
+            documents=np.bincount(senses.of[opens_document], weights[opens_document], len(senses.first)),
             listed=senses.any((kinds <= Kind.ALIAS) | (kinds == Kind.GUESS)),
             preferred=senses.any(kinds == Kind.PREFERRED),
             in_text=senses.any(kinds >= Kind.LABEL),

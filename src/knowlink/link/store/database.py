@@ -47,7 +47,6 @@ class State(msgspec.Struct):
     generation: int = 0
     next_number: int = 1
     segments: list[str] = []
-    model_version: str = ""
 
 
 def connect(folder: Path) -> sqlite3.Connection:

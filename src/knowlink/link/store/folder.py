@@ -94,7 +94,6 @@ class Edit:
     def set_model(self, model: bytes | None) -> None:
         """Store the fitted model, or none for the shipped one."""
         self.db.execute("UPDATE state SET model = ?", [model])
-        self.state.model_version = secrets.token_hex(6)
 
     def preview(self) -> Generation:
         """Read the index as it would be if it were committed now."""
