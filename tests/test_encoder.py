@@ -10,6 +10,7 @@ from huggingface_hub import snapshot_download
 from knowlink import KnowlinkError
 from knowlink.encode.encoder import Encoder
 from knowlink.encode.export import ENGLISH, install_encoder
+from knowlink.encode.layout import Excerpt
 from knowlink.encode.manifest import MANIFEST
 
 TEXTS = ["renal failure", "kidney failure", "a", "the bridge over the river was closed in 1974", "heart attack"]
@@ -43,7 +44,7 @@ def encoder(encoder_folder):
 def test_codes_do_not_depend_on_the_batch(encoder):
     together = encoder.names(TEXTS * 40)
     assert all((encoder.names([text])[0] == together[place]).all() for place, text in enumerate(TEXTS))
-    spans = [(text, 0, 1) for text in TEXTS]
+    spans = [Excerpt(text, 0, 1) for text in TEXTS]
     assert (np.concatenate([encoder.spans([span]) for span in spans]) == encoder.spans(spans)).all()
 
 
@@ -80,9 +81,9 @@ def test_a_stage_skips_an_absent_view(encoder_folder, tmp_path, build, absent):
 def test_the_filled_graph_agrees_with_transformers(encoder):
     pytest.importorskip("transformers", reason="needs the train extra")
     states = [torch_states(ENGLISH, text) for text in TEXTS]
-    whole = encoder.spans([(text, 0, 1) for text in TEXTS])[:, 1]
+    whole = encoder.spans([Excerpt(text, 0, 1) for text in TEXTS])[:, 1]
     assert cosines(whole, [each.mean(0) for each in states]).min() > 0.985
-    assert cosines(encoder.spans([(TEXTS[3], 4, 15)])[0, 0], states[3][2:4].mean(0)) > 0.985
+    assert cosines(encoder.spans([Excerpt(TEXTS[3], 4, 15)])[0, 0], states[3][2:4].mean(0)) > 0.985
 
 
 @pytest.mark.parametrize("family", ["Roberta", "DistilBert", "MPNet", "Electra"])

@@ -1,17 +1,20 @@
-"""The commands, each a thin call of `Linker`."""
+"""The commands, each a thin call of `Linker` or of one function."""
 
+import logging
+import os
 import sys
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 import knowlink
-from knowlink.cli import display
+from knowlink.cli import display, reports
 from knowlink.data import progress
 from knowlink.data.errors import InputError
+from knowlink.data.extras import needing
 from knowlink.formats.files import STANDARD_STREAM
 
 if TYPE_CHECKING:
@@ -29,6 +32,11 @@ Exhaustive = Annotated[
 ]
 Candidates = Annotated[int, Option(metavar="N", min=1, help="How many candidates to list.")]
 Snippets = Annotated[bool, Option("--snippets", help="Quote labelled text in the evidence that is written out.")]
+Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="JSON lines or plain text; - for standard input.")]
+Output = Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write JSON lines here.")]
+Format = Annotated[str | None, Option(metavar="NAME", help="jsonl, text (one document) or lines (one a line).")]
+Model = Annotated[str | None, Option(metavar="NAME|DIR", help="A trained encoder or a Hugging Face model, instead of the default.")]
+Lang = Annotated[str | None, Option(metavar="CODE", help="The text's language: en gets the English model.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -36,7 +44,10 @@ def _open(index: Path) -> "Linker":
     return knowlink.Linker.open(index)
 
 
-def _protect(output: Path, index: Path, inputs: list[str]) -> None:
+def _protect(file: str | None, index: Path, inputs: list[str]) -> None:
+    if file is None or file == STANDARD_STREAM:
+        return
+    output = Path(file)
     if output.is_file() and any(Path(each).exists() and output.samefile(each) for each in inputs):
         raise InputError("this is the input too, which would be lost; write to another file", str(output))
     if output.exists() and output.resolve().is_relative_to(index.resolve()):
@@ -69,10 +80,8 @@ def index(
     kb: Kb = None,
     corpus: Corpus = None,
     dev: Dev = None,
-    encoder: Annotated[
-        str | None, Option(metavar="NAME|DIR", help="A Hugging Face model, instead of the default.")
-    ] = None,
-    lang: Annotated[str | None, Option(metavar="CODE", help="The text's language: en gets the English model.")] = None,
+    encoder: Model = None,
+    lang: Lang = None,
     max_mentions: Annotated[int, Option(metavar="N", min=1, help="The most mentions to index for one entity.")] = 1000,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an index that is already there.")] = False,
     json: Json = False,
@@ -87,8 +96,8 @@ def index(
 @app.command(epilog="Example: knowlink link diseases abstracts.jsonl -o linked.jsonl")
 def link(
     index: Index,
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="JSON lines or plain text; - for standard input.")],
-    output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write JSON lines here.")] = None,
+    inputs: Inputs,
+    output: Output = None,
     detect: Detect = False,
     exhaustive: Exhaustive = False,
     type: Annotated[
@@ -97,15 +106,12 @@ def link(
     candidates: Candidates = 10,
     snippets: Snippets = False,
     show: Annotated[bool, Option("--show", help="Show the marked text even in a pipe.")] = False,
-    format: Annotated[
-        str | None, Option(metavar="NAME", help="jsonl, text (one document) or lines (one a line).")
-    ] = None,
+    format: Format = None,
 ) -> None:
     """Link documents. A terminal shows the marked text; a pipe or a file gets JSON lines."""
     if output and show:
         raise typer.BadParameter("give --show or --output, not both")
-    if output and output != STANDARD_STREAM:
-        _protect(Path(output), index, inputs)
+    _protect(output, index, inputs)
     documents = chain.from_iterable(knowlink.read_documents(each, format) for each in inputs)
     linked = _open(index).link_many(documents, detect=detect, exhaustive=exhaustive, types=type, candidates=candidates)
     if output is None and (show or sys.stdout.isatty()):
@@ -176,10 +182,94 @@ def evaluate(
     gold: Annotated[str, Argument(metavar="GOLD", help="Labelled documents, as JSON lines.")],
     detect: Detect = False,
     exhaustive: Exhaustive = False,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Plot reliability and precision against coverage: .svg, .png or .pdf.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Score the linker against labelled documents."""
-    display.figures(_open(index).evaluate(gold, detect=detect, exhaustive=exhaustive), json)
+    if plot:
+        with needing("plot"):
+            from knowlink.link.plots import picture_format
+
+        picture_format(plot)
+    figures = _open(index).evaluate(gold, detect=detect, exhaustive=exhaustive)
+    reports.evaluation(figures, json)
+    if plot:
+        knowlink.plot_evaluation(figures, plot)
+
+
+@app.command(epilog="Example: knowlink train tuned --kb diseases.jsonl --corpus labelled.jsonl --minutes 10")
+def train(
+    out: Annotated[Path, Argument(metavar="OUT", help="The folder to save the encoder in.")],
+    kb: Kb = None,
+    corpus: Corpus = None,
+    dev: Annotated[
+        str | None, Option(metavar="FILE", help="Labelled documents to judge by. Default: a tenth of the corpus.")
+    ] = None,
+    method: Annotated[Literal["fast", "moleman", "model-f"], Option(help="The layout and the objective.")] = "fast",
+    encoder: Model = None,
+    lang: Lang = None,
+    minutes: Annotated[float, Option(metavar="N", help="The most time to take.")] = 30,
+    steps: Annotated[int | None, Option(metavar="N", min=1, help="Take exactly this many steps instead.")] = None,
+    seed: Annotated[int, Option(metavar="N", min=0, help="Decides the batches.")] = 0,
+    precision: Annotated[Literal["auto", "bf16", "fp32"], Option(help="auto is bf16 where the hardware has it.")] = "auto",
+    setting: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Another setting of docs/training.md. Repeatable.")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an encoder, or another unfinished run.")] = False,
+    json: Json = False,
+) -> None:
+    """Train an encoder on your labels and names. After an interruption, the same command resumes."""
+    if not kb and not corpus:
+        raise typer.BadParameter("give --corpus or --kb")
+    if not all("=" in each for each in setting or ()):
+        raise typer.BadParameter("--set takes NAME=VALUE")
+    settings = {"method": method, "minutes": minutes, "steps": steps, "seed": seed, "precision": precision}
+    settings |= {name.replace("-", "_"): value for name, value in (each.split("=", 1) for each in setting or ())}
+    if settings.keys() & {"path", "kb", "corpus", "dev", "encoder", "lang", "overwrite"}:
+        raise typer.BadParameter("--set is only for settings that have no option of their own")
+    first_process = os.environ.get("RANK", "0") == "0"
+    # A terminal has a bar for this.
+    if first_process and not sys.stderr.isatty():
+        logging.getLogger("knowlink.train").setLevel(logging.INFO)
+    report = knowlink.train_encoder(out, kb, corpus, dev=dev, encoder=encoder, lang=lang, overwrite=overwrite, **settings)
+    if first_process:
+        reports.training(out, report, json)
+
+
+@app.command(epilog="Example: knowlink reencode diseases --encoder tuned")
+def reencode(
+    index: Index,
+    encoder: Annotated[str, Option(metavar="NAME|DIR", help="A trained encoder or a Hugging Face model.")],
+    json: Json = False,
+) -> None:
+    """Switch an index to another encoder, keeping every edit."""
+    (linker := _open(index)).reencode(encoder)
+    display.built(index, linker.info(), json)
+
+
+@app.command(epilog="Example: knowlink discover diseases abstracts.jsonl -o proposed.jsonl")
+def discover(
+    index: Index,
+    inputs: Inputs,
+    output: Output = None,
+    detect: Detect = False,
+    likeness: Annotated[
+        float | None, Option(metavar="COSINE", help="How near two names must be to be one entity's; higher splits more.")
+    ] = None,
+    snippets: Annotated[bool, Option("--snippets", help="Quote each mention's sentence.")] = False,
+    format: Format = None,
+) -> None:
+    """Group mentions that have no entity into proposed ones, for `add --kb`. A terminal shows the commonest."""
+    _protect(output, index, inputs)
+    documents = chain.from_iterable(knowlink.read_documents(each, format) for each in inputs)
+    proposed = _open(index).discover(documents, detect=detect, likeness=likeness, snippets=snippets)
+    if output is None and sys.stdout.isatty():
+        reports.proposals(proposed)
+    else:
+        knowlink.write_entities(output or STANDARD_STREAM, proposed)
+        typer.echo(f"Proposed {display.count(len(proposed), 'entity', 'entities')}.", err=True)
 
 
 @app.command(epilog="Example: knowlink info diseases")

@@ -28,15 +28,15 @@ class Bars:
 
     def __init__(self) -> None:
         columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()
-        self._bars = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+        self._bars = Progress(*columns, "{task.fields[note]}", console=Console(stderr=True), transient=True, redirect_stdout=False)
 
     @contextmanager
     def __call__(self, description: str, total: int | None) -> Iterator[Advance]:
         """Show a bar for the length of a block."""
-        task = self._bars.add_task(description, total=total)
+        task = self._bars.add_task(description, total=total, note="")
         self._bars.start()
         try:
-            yield lambda count: self._bars.advance(task, count)
+            yield lambda count, note="": self._bars.update(task, advance=count, note=note)
         finally:
             self._bars.remove_task(task)
             if not self._bars.tasks:
@@ -47,20 +47,23 @@ def _plain(value: object, style: str = "") -> Text:
     return Text(_CONTROL.sub(" ", str(value)), style)
 
 
-def _table(rows: Iterable[Iterable[object]], *headings: str) -> None:
-    table = Table(*headings, box=None, show_header=bool(headings), header_style="dim", pad_edge=False)
+def table(rows: Iterable[Iterable[object]], *headings: str) -> None:
+    """Show rows under headings."""
+    grid = Table(*headings, box=None, show_header=bool(headings), header_style="dim", pad_edge=False)
     for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else _plain(cell) for cell in row))
-    for column in table.columns:
+        grid.add_row(*(cell if isinstance(cell, Text) else _plain(cell) for cell in row))
+    for column in grid.columns:
         column.overflow = "fold"
-    Console().print(table)
+    Console().print(grid)
 
 
-def _json(value: object) -> None:
+def as_json(value: object) -> None:
+    """Print one JSON object."""
     typer.echo(msgspec.json.encode(value))
 
 
-def _count(number: int, one: str, many: str = "") -> str:
+def count(number: int, one: str, many: str = "") -> str:
+    """Put a number before its noun."""
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
@@ -94,7 +97,7 @@ def documents(linked: Iterable[Document], quote: bool) -> None:
         console.rule(_plain(document.id), align="left", style="dim")
         console.print(marked.append_text(_plain(document.text[done:].rstrip())), end="\n\n")
         if document.mentions:
-            _table(
+            table(
                 (_answer_row(mention, quote) for mention in document.mentions),
                 "span",
                 "mention",
@@ -110,24 +113,25 @@ def neighbours(found: list[Candidate], snippets: bool, json: bool) -> None:
     if not snippets and (json or not Console().is_terminal):
         found = [msgspec.structs.replace(each, evidence=each.evidence.unquoted()) for each in found]
     if json:
-        _json({"candidates": found})
+        as_json({"candidates": found})
     else:
-        _table(([f"{c.score:.3f}", c.entity, c.name, c.evidence] for c in found), "cosine", "entity", "name", "row")
+        table(([f"{c.score:.3f}", c.entity, c.name, c.evidence] for c in found), "cosine", "entity", "name", "row")
 
 
 def built(index: Path, info: Mapping[str, Any], json: bool) -> None:
     """Say what a new index holds."""
     if json:
-        return _json(info)
-    sizes = f"{_count(info['entities'], 'entity', 'entities')}, {_count(info['names'], 'name')}"
-    typer.echo(f"Built {index}: {sizes} and {_count(info['labels'], 'label')}, with {info['encoder']}.")
+        return as_json(info)
+    sizes = f"{count(info['entities'], 'entity', 'entities')}, {count(info['names'], 'name')}"
+    encoder = info["encoder"] + (f", trained by the {info['trained']} method" if info["trained"] else "")
+    typer.echo(f"Built {index}: {sizes} and {count(info['labels'], 'label')}, with {encoder}.")
     return calibrated(info["calibrated_on"], json)
 
 
 def calibrated(labels: int, json: bool) -> None:
     """Say what the probabilities rest on."""
     if json:
-        _json({"calibrated_on": labels})
+        as_json({"calibrated_on": labels})
     else:
         typer.echo(
             f"Calibrated on {labels:,} labels." if labels else "Too few labels to calibrate on: using the defaults."
@@ -137,11 +141,11 @@ def calibrated(labels: int, json: bool) -> None:
 def changes(verb: str, made: "Changes", json: bool) -> None:
     """Say what an edit did."""
     if json:
-        return _json(made)
+        return as_json(made)
     counts = (
-        _count(made.entities, "entity", "entities"),
-        _count(made.documents, "document"),
-        _count(made.labels, "label"),
+        count(made.entities, "entity", "entities"),
+        count(made.documents, "document"),
+        count(made.labels, "label"),
     )
     typer.echo("{} {}, {} and {}.".format(verb, *counts))
     if made.machine_labels:
@@ -151,22 +155,12 @@ def changes(verb: str, made: "Changes", json: bool) -> None:
     return None
 
 
-def figures(scores: Mapping[str, Any], json: bool) -> None:
-    """Show an evaluation, with the documents that are in the index in a column of their own."""
-    if json:
-        return _json(scores)
-    columns = {"new documents": scores} | ({"already indexed": scores["indexed"]} if "indexed" in scores else {})
-    names = [name for name in scores if name != "indexed"]
-    rows = ([name, *("-" if each[name] is None else each[name] for each in columns.values())] for name in names)
-    return _table(rows, "", *columns)
-
-
 def facts(values: Mapping[str, Any], json: bool) -> None:
     """Show names and values."""
     if json:
-        return _json(values)
+        return as_json(values)
     shown = {
-        name: f"{value:,}" if isinstance(value, int) else ", ".join(value) if isinstance(value, list) else value
+        name: "yes" * value if isinstance(value, bool) else f"{value:,}" if isinstance(value, int) else ", ".join(value) if isinstance(value, list) else value
         for name, value in values.items()
     }
-    return _table([name, value or "-"] for name, value in shown.items())
+    return table([name, value or "-"] for name, value in shown.items())

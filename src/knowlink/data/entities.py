@@ -1,5 +1,6 @@
 """An entry of a knowledge base."""
 
+from collections import Counter
 from typing import Any, Self
 
 import msgspec
@@ -50,3 +51,14 @@ class Entity(msgspec.Struct):
             list(dict.fromkeys(self.relations + other.relations)),
             other.extra | self.extra,
         )
+
+
+def by_language(descriptions: object) -> dict[str, str]:
+    """Read the optional key `descriptions`, a text for each language. In any other shape it only passes through."""
+    items = descriptions.items() if isinstance(descriptions, dict) else ()
+    return {lang: text for lang, text in items if isinstance(text, str) and text.strip()}
+
+
+def chosen_description(descriptions: dict[str, str], own: Counter[str], overall: Counter[str]) -> str:
+    """Choose the description in the language that mentions the entity most, or else that has the most mentions."""
+    return descriptions[max(descriptions, key=lambda lang: (own[lang], overall[lang]))] if descriptions else ""

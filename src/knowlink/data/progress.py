@@ -3,10 +3,21 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 T = TypeVar("T")
-Advance = Callable[[int], None]
+
+
+class Advance(Protocol):
+    """Moves a task on by some items, perhaps with a note on how it is going."""
+
+    def __call__(self, count: int, note: str = "") -> None: ...  # noqa: D102
+
+
+def unwatched(count: int, note: str = "") -> None:
+    """Advance a task that nobody watches."""
+
+
 Watcher = Callable[[str, int | None], AbstractContextManager[Advance]]
 
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
@@ -25,10 +36,10 @@ def watch(watcher: Watcher) -> Iterator[None]:
 def task(description: str | None, total: int | None = None) -> AbstractContextManager[Advance]:
     """Open a task, and give the function that advances it. A task with no description is not reported."""
     watcher = _watcher.get()
-    return watcher(description, total) if watcher and description else nullcontext(lambda _: None)
+    return watcher(description, total) if watcher and description else nullcontext(unwatched)
 
 
-def tracked(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+def tracked(items: Iterable[T], description: str | None, total: int | None = None) -> Iterator[T]:
     """Yield the items as a task."""
     with task(description, total) as advance:
         for item in items:

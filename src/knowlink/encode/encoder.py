@@ -2,21 +2,29 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, count
 from pathlib import Path
 
+from typing import Any, TypeVar
+
 import numpy as np
 import onnxruntime
+from safetensors.numpy import load_file
 from scipy.sparse import csr_array
-from tokenizers import Tokenizer
 
 from knowlink.data import progress
 from knowlink.data.arrays import Array, offsets
 from knowlink.data.errors import KnowlinkError
-from knowlink.encode.manifest import GRAPH, STATIC, TOKENIZER, Manifest
+from knowlink.encode.layout import Excerpt, MarkedLayout, Tokens, covering, cut, open_tokenizer
+from knowlink.encode.manifest import ENTITY_GRAPH, GRAPH, HEADS, SEEN, STATIC, TOKENIZER, Manifest
+from knowlink.encode.tags import likely_spans
 from knowlink.encode.vectors import to_codes
+
+T = TypeVar("T")
+# Takes the places of some texts of one length, and their states (texts, tokens, width).
+Keep = Callable[[list[int], Array], None]
 
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -34,33 +42,37 @@ def open_session(graph: str | bytes) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
-def open_tokenizer(path: Path) -> Tokenizer:
-    """Load a tokenizer that neither pads nor cuts, and that takes "[SEP]" in a user's text as text."""
-    tokenizer = Tokenizer.from_file(str(path))
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    tokenizer.encode_special_tokens = True
-    return tokenizer
-
-
 def _counts(columns: Array, sizes: Array, width: int) -> csr_array:
     """Make the matrix that counts each row's columns, given in rows of these sizes."""
     return csr_array((np.ones(len(columns), np.float32), columns, offsets(sizes)), (len(sizes), width))
 
 
+def _parts(items: Sequence[T], task: str | None) -> Iterator[tuple[int, Sequence[T], progress.Advance]]:
+    """Split a task, so that only a part's tokens are held at once. Yield each part after its first item's place."""
+    with progress.task(task, len(items)) as advance:
+        for first in range(0, len(items), _TEXTS_AT_ONCE):
+            yield first, items[first : first + _TEXTS_AT_ONCE], advance
+
+
 class Encoder:
-    """Turns text into int8 codes. A text's code never depends on what else is encoded with it."""
+    """Turns text into int8 codes. A text's code never depends on what else is encoded with it.
+
+    `seen` holds the fingerprints of the documents that it was trained on.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self.manifest = Manifest.read(folder)
+        self.manifest = manifest = Manifest.read(folder)
         try:
-            self._tokenizer = open_tokenizer(folder / TOKENIZER)
+            self.tokenizer = open_tokenizer(folder / TOKENIZER)
             self._session = open_session(str(folder / GRAPH))
-            self._static = np.asarray(np.load(folder / STATIC, mmap_mode="r")) if self.manifest.static_size else None
-        except Exception as error:  # Neither library has an error class of its own to catch.
+            self._entity_session = open_session(str(folder / ENTITY_GRAPH)) if manifest.two_towers else self._session
+            self._static = np.asarray(np.load(folder / STATIC, mmap_mode="r")) if manifest.static_size else None
+            self._heads = load_file(folder / HEADS) if manifest.method else {}
+            self.seen = frozenset(np.load(folder / SEEN).tolist() if manifest.method else ())
+        except Exception as error:  # These libraries have no error classes of their own to catch.
             raise KnowlinkError(f"{folder}: cannot load the encoder: {str(error).splitlines()[0]}") from None
         self._pool = ThreadPoolExecutor(THREADS, "knowlink-encoder")
-        self.cased = self._tokenizer.encode("Lisbon").ids != self._tokenizer.encode("lisbon").ids
+        self.cased = self.tokenizer.encode("Lisbon").ids != self.tokenizer.encode("lisbon").ids
         self._check_references(folder)
 
     def _check_references(self, folder: Path) -> None:
@@ -70,8 +82,9 @@ class Encoder:
         def keep(members: list[int], hidden: Array) -> None:
             found[members] = hidden.mean(axis=1)
 
-        tokens = [each.ids for each in self._tokenizer.encode_batch_fast(list(self.manifest.references))]
-        self._run(tokens, next(iter(self.manifest.views)), keep, lambda _: None)
+        tokens = [each.ids for each in self.tokenizer.encode_batch_fast(list(self.manifest.references))]
+        types = [[0] * len(ids) for ids in tokens] if "marked" in self.manifest.views else None
+        self._run(self._session, tokens, types, keep, progress.unwatched)
         lengths = np.linalg.norm(found, axis=1) * np.linalg.norm(expected, axis=1)
         if not ((found * expected).sum(axis=1) >= _LEAST_REFERENCE_COSINE * lengths).all():
             raise KnowlinkError(f"{folder}: the encoder does not give its reference vectors on this machine")
@@ -79,52 +92,90 @@ class Encoder:
     def names(self, texts: Sequence[str], task: str | None = None) -> Array:
         """Encode each text alone, as the mean of its tokens: (texts, width)."""
         codes = np.zeros((len(texts), self.manifest.size("name")), np.int8)
-        if not codes.size:
-            return codes
-        with progress.task(task, len(texts)) as advance:
-            for first in range(0, len(texts), _TEXTS_AT_ONCE):
-                part = slice(first, first + _TEXTS_AT_ONCE)
+        for first, part, advance in _parts(texts, task) if codes.size else ():
 
-                def keep(members: list[int], hidden: Array, into: Array = codes[part]) -> None:
-                    into[members] = to_codes(hidden.sum(axis=1))
+            def keep(members: list[int], hidden: Array, into: Array = codes[first:]) -> None:
+                into[members] = to_codes(hidden.sum(axis=1))
 
-                end = None if self.manifest.views["name"].closing_token else -1
-                tokens = [each.ids[:end] for each in self._tokenizer.encode_batch_fast(texts[part])]
-                self._run(tokens, "name", keep, advance)
+            tokens = [cut(each.ids, self.manifest.views["name"]) for each in self.tokenizer.encode_batch_fast(part)]
+            self._run(self._session, tokens, None, keep, advance)
         return codes
 
-    def spans(self, spans: Sequence[tuple[str, int, int]], view: str = "window", task: str | None = None) -> Array:
-        """Encode (text, start, end) spans, with one pass for all the spans of a text.
+    def spans(self, excerpts: Sequence[Excerpt], task: str | None = None) -> Array:
+        """Encode mentions in their context.
 
         Returns:
-            (spans, 2, width): the mean of the span's tokens, and the mean of its whole text's.
+            (mentions, 2, width): a vector for the span, and one for its whole window. In the marked layout they are
+            one and the same.
         """
-        codes = np.zeros((len(spans), 2, self.manifest.size("window")), np.int8)
-        if not codes.size or view not in self.manifest.views:
-            return codes
+        if "marked" not in self.manifest.views:
+            return self._windows(excerpts, "window", task)
+        layout = MarkedLayout(self.tokenizer, self.manifest.views["marked"])
+        return self._marked(excerpts, layout.mentions, False, task)
+
+    def descriptions(self, named: Sequence[tuple[str, str]], task: str | None = None) -> Array:
+        """Encode each (name, description) as a pseudo-mention, in the form of `spans`."""
+        if "marked" not in self.manifest.views:
+            return self._windows([Excerpt.describing(*pair) for pair in named], "description", task)
+        layout = MarkedLayout(self.tokenizer, self.manifest.views["description"])
+        return self._marked(named, layout.descriptions, self.manifest.two_towers, task)
+
+    def detect(self, texts: Sequence[str]) -> list[dict[tuple[int, int], float]]:
+        """Return the spans of each text that the trained detector takes for mentions, each with its chance."""
+        found: list[dict[tuple[int, int], float]] = [{} for _ in texts]
+
+        def keep(place: int, offsets: Array, states: Array) -> None:
+            found[place] = likely_spans(offsets, states @ self._heads["detector"].T + self._heads["detector_bias"])
+
+        self._read(texts, "window", keep, None)
+        return found
+
+    def _windows(self, excerpts: Sequence[Excerpt], view: str, task: str | None) -> Array:
+        """Pool spans, with one pass for all those of a text."""
+        codes = np.zeros((len(excerpts), 2, self.manifest.context_size), np.int8)
         served = defaultdict(list)
-        for number, (text, _, _) in enumerate(spans):
-            served[text].append(number)
+        for number, excerpt in enumerate(excerpts):
+            served[excerpt.text].append(number)
         texts = list(served)
 
-        def encode(part: list[str], advance: progress.Advance) -> None:
-            encodings = self._tokenizer.encode_batch(part)
+        def keep(place: int, offsets: Array, states: Array) -> None:
+            whole = states.sum(axis=0)
+            for number in served[texts[place]]:
+                inside = covering(offsets, excerpts[number].start, excerpts[number].end)
+                codes[number] = to_codes(np.stack([states[inside].sum(axis=0) if inside.any() else whole, whole]))
 
-            def keep(members: list[int], hidden: Array) -> None:
+        if codes.size and view in self.manifest.views:
+            self._read(texts, view, keep, task)
+        return codes
+
+    def _read(
+        self, texts: Sequence[str], view: str, keep: Callable[[int, Array, Array], None], task: str | None
+    ) -> None:
+        """Give `keep` each text's place, its tokens' character offsets and their states."""
+        for first, part, advance in _parts(texts, task):
+            encodings = self.tokenizer.encode_batch(part)
+
+            def each(members: list[int], hidden: Array, first: int = first, read: list[Any] = encodings) -> None:
                 for member, states in zip(members, hidden, strict=True):
-                    starts, ends = np.array(encodings[member].offsets[: len(states)]).T
-                    whole = states.sum(axis=0)
-                    for number in served[part[member]]:
-                        inside = (starts < spans[number][2]) & (ends > spans[number][1])
-                        codes[number] = to_codes(
-                            np.stack([states[inside].sum(axis=0) if inside.any() else whole, whole])
-                        )
+                    keep(first + member, np.array(read[member].offsets[: len(states)]), states)
 
-            self._run([each.ids for each in encodings], view, keep, advance)
+            tokens = [cut(encoding.ids, self.manifest.views[view]) for encoding in encodings]
+            self._run(self._session, tokens, None, each, advance)
 
-        with progress.task(task, len(texts)) as advance:
-            for first in range(0, len(texts), _TEXTS_AT_ONCE):
-                encode(texts[first : first + _TEXTS_AT_ONCE], advance)
+    def _marked(
+        self, items: Sequence[T], lay: Callable[[Sequence[T]], list[Tokens]], second_tower: bool, task: str | None
+    ) -> Array:
+        codes = np.zeros((len(items), 2, self.manifest.context_size), np.int8)
+        session = self._entity_session if second_tower else self._session
+        projection = self._heads["entity_projection" if second_tower else "projection"]
+        for first, part, advance in _parts(items, task):
+            laid = lay(part)
+
+            def keep(members: list[int], hidden: Array, into: Array = codes[first:], laid: list[Tokens] = laid) -> None:
+                for member, states in zip(members, hidden, strict=True):
+                    into[member] = to_codes(projection @ states[laid[member].pooled].sum(axis=0))
+
+            self._run(session, [each.ids for each in laid], [each.types for each in laid], keep, advance)
         return codes
 
     def static(self, texts: Sequence[str]) -> Array:
@@ -140,7 +191,7 @@ class Encoder:
 
         distinct, sizes, ids = list(places), [np.empty(0, np.int64)], []
         parts = [distinct[first : first + _WORDS_AT_ONCE] for first in range(0, len(distinct), _WORDS_AT_ONCE)]
-        encodings = self._tokenizer.encode_batch(parts, is_pretokenized=True, add_special_tokens=False)
+        encodings = self.tokenizer.encode_batch(parts, is_pretokenized=True, add_special_tokens=False)
         for part, encoding in zip(parts, encodings, strict=True):
             sizes.append(np.bincount(np.array(encoding.word_ids, np.int64), minlength=len(part)))
             ids += encoding.ids
@@ -152,14 +203,17 @@ class Encoder:
         self._pool.shutdown(cancel_futures=True)
 
     def _run(
-        self, tokens: list[list[int]], view: str, keep: Callable[[list[int], Array], None], advance: progress.Advance
+        self,
+        session: onnxruntime.InferenceSession,
+        tokens: list[list[int]],
+        types: list[list[int]] | None,
+        keep: Keep,
+        advance: progress.Advance,
     ) -> None:
         """Pass texts of equal length together: nothing is padded, so no time is wasted and no mask is needed."""
-        limit = self.manifest.views[view].max_tokens
+        inputs = {"input_ids": tokens} | ({"types": types} if types else {})
         by_length = defaultdict(list)
         for number, ids in enumerate(tokens):
-            if len(ids) > limit:
-                tokens[number] = ids = ids[: limit - 1] + ids[-1:]
             if ids:
                 by_length[len(ids)].append(number)
         passes = [
@@ -171,7 +225,8 @@ class Encoder:
         passes.sort(key=lambda members: -len(members) * len(tokens[members[0]]))
 
         def run(members: list[int]) -> int:
-            keep(members, self._session.run(None, {"input_ids": np.array([tokens[m] for m in members], np.int64)})[0])
+            feed = {name: np.array([rows[member] for member in members], np.int64) for name, rows in inputs.items()}
+            keep(members, session.run(None, feed)[0])
             return len(members)
 
         for done in self._pool.map(run, passes):

@@ -7,6 +7,8 @@ import tempfile
 from hashlib import blake2b
 from pathlib import Path
 
+from typing import NamedTuple
+
 import numpy as np
 from huggingface_hub import cached_assets_path, snapshot_download, try_to_load_from_cache
 from safetensors.numpy import load_file
@@ -15,8 +17,9 @@ from knowlink.data import progress
 from knowlink.data.arrays import Array
 from knowlink.data.errors import KnowlinkError
 from knowlink.encode import bert
-from knowlink.encode.encoder import open_session, open_tokenizer
-from knowlink.encode.graph import quantise
+from knowlink.encode.encoder import open_session
+from knowlink.encode.graph import add_types, quantise
+from knowlink.encode.layout import open_tokenizer
 from knowlink.encode.manifest import FORMAT, GRAPH, MANIFEST, STATIC, TOKENIZER, Manifest, View
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
@@ -29,17 +32,42 @@ _MAX_TOKENS = {"name": 64, "window": 512, "description": 96}
 logger = logging.getLogger(__name__)
 
 
+class Exported(NamedTuple):
+    """A model's int8 graph, its static table, its reference vectors and the most tokens that it can read."""
+
+    graph: bytes
+    static: Array
+    references: dict[str, list[float]]
+    positions: int
+
+
+def default_encoder(english: bool) -> str:
+    """Name the model to use when the user names none."""
+    return ENGLISH if english else MULTILINGUAL
+
+
+def encoder_folder(name: str) -> Path:
+    """Return the encoder folder for a model name, a model folder or an encoder folder."""
+    return Path(name) if (Path(name) / MANIFEST).is_file() else _cached_export(name)
+
+
 def install_encoder(name: str, destination: Path) -> None:
-    """Copy the encoder for a model name, a model folder or an encoder folder to `destination`."""
-    source = Path(name) if (Path(name) / MANIFEST).is_file() else _cached_export(name)
+    """Copy an encoder to `destination`."""
+    source = encoder_folder(name)
     destination.mkdir(mode=0o700)
     for file in Manifest.read(source).files():
         shutil.copyfile(source / file, destination / file)
 
 
-def _model_folder(name: str) -> Path:
-    if Path(name).is_dir():
-        return Path(name)
+def model_folder(name: str) -> Path:
+    """Return the folder of a Hugging Face model, downloading it if need be."""
+    model = Path(name) if Path(name).is_dir() else _downloaded(name)
+    if not (model / "config.json").is_file() or not any(model.glob("*.safetensors")):
+        raise KnowlinkError(f"encoder {name!r} is no Hugging Face model with config.json and safetensors weights")
+    return model
+
+
+def _downloaded(name: str) -> Path:
     try:
         cached = [try_to_load_from_cache(name, file) for file in ("config.json", "model.safetensors", TOKENIZER)]
         if all(isinstance(file, str) for file in cached):
@@ -51,9 +79,7 @@ def _model_folder(name: str) -> Path:
 
 
 def _cached_export(name: str) -> Path:
-    model = _model_folder(name)
-    if not (model / "config.json").is_file() or not any(model.glob("*.safetensors")):
-        raise KnowlinkError(f"encoder {name!r} is no Hugging Face model with config.json and safetensors weights")
+    model = model_folder(name)
     files = sorted((f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in model.iterdir() if f.is_file())
     state = blake2b(repr((FORMAT, name, model.resolve(), files)).encode(), digest_size=12).hexdigest()
     folder = cached_assets_path("knowlink", "encoders") / state
@@ -61,7 +87,7 @@ def _cached_export(name: str) -> Path:
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, progress.task("Preparing the encoder"):
             logger.info("Exporting %s to %s", name, folder)
             (draft := Path(scratch, "encoder")).mkdir(mode=0o700)
-            _export(model, name, draft)
+            _export_untrained(model, name, draft)
             try:
                 draft.rename(folder)
             except OSError:
@@ -70,36 +96,45 @@ def _cached_export(name: str) -> Path:
     return folder
 
 
-def _export(model: Path, name: str, folder: Path) -> None:
+def _export_untrained(model: Path, name: str, folder: Path) -> None:
+    graph, static, references, positions = export(model, name, folder / TOKENIZER)
+    (folder / GRAPH).write_bytes(graph)
+    np.save(folder / STATIC, static)
+    width = len(references[_REFERENCE_TEXTS[0]])
+    views = {view: View(width, min(most, positions)) for view, most in _MAX_TOKENS.items()}
+    # The default models match names as well without it, and it is a ninth of the work.
+    views["name"].closing_token = name not in (ENGLISH, MULTILINGUAL)
+    Manifest(FORMAT, name, name == ENGLISH, views, static.shape[1], references).write(folder)
+
+
+def export(model: Path, name: str, tokenizer_path: Path, types: Array | None = None) -> Exported:
+    """Export a model's folder, and write its tokenizer. `types` is a table of token types to add to its words."""
     try:
         config = json.loads((model / "config.json").read_bytes())
         if bert.is_plain_bert(config) and (model / TOKENIZER).is_file() and (model / "model.safetensors").is_file():
             weights = bert.bare_weights(load_file(model / "model.safetensors"))
             graph, embeddings = bert.bert_graph(config, weights), weights[bert.WORD_EMBEDDINGS]
-            shutil.copyfile(model / TOKENIZER, folder / TOKENIZER)
+            tokenizer_path.write_bytes((model / TOKENIZER).read_bytes())
             positions = config["max_position_embeddings"]
         else:
             from knowlink.encode.tracing import trace
 
-            graph, embeddings, positions = trace(model, folder / TOKENIZER)
-        tokenizer, session = open_tokenizer(folder / TOKENIZER), open_session(graph.SerializeToString())
-        references = {
-            text: session.run(None, {"input_ids": np.array([tokenizer.encode(text).ids])})[0][0].mean(0).tolist()
-            for text in _REFERENCE_TEXTS
-        }
+            graph, embeddings, positions = trace(model, tokenizer_path)
+        if types is not None:
+            add_types(graph, types, len(embeddings))
+        tokenizer, session = open_tokenizer(tokenizer_path), open_session(graph.SerializeToString())
+        references = {}
+        for text in _REFERENCE_TEXTS:
+            ids = np.array([tokenizer.encode(text).ids])
+            feed = {"input_ids": ids} | ({} if types is None else {"types": 0 * ids})
+            references[text] = session.run(None, feed)[0][0].mean(0).tolist()
     except ImportError:
-        cause = "only BERT models with a tokenizer.json work without torch; run: pip install 'knowlink[train]'"
+        cause = "only BERT models with a tokenizer.json work without torch; run: pip install '.[train]'"
         raise KnowlinkError(f"encoder {name!r}: {cause}") from None
     except Exception as error:  # A damaged or unsuitable model can fail anywhere in four libraries.
         raise KnowlinkError(f"encoder {name!r} cannot be exported: {error!r:.300}") from error
     quantise(graph)
-    (folder / GRAPH).write_bytes(graph.SerializeToString())
-    np.save(folder / STATIC, _static_table(embeddings))
-    width = len(references[_REFERENCE_TEXTS[0]])
-    views = {view: View(width, min(most, positions)) for view, most in _MAX_TOKENS.items()}
-    # The default models match names as well without it, and it is a ninth of the work.
-    views["name"].closing_token = name not in (ENGLISH, MULTILINGUAL)
-    Manifest(FORMAT, name, name == ENGLISH, views, embeddings.shape[1], references).write(folder)
+    return Exported(graph.SerializeToString(), _static_table(embeddings), references, positions)
 
 
 def _static_table(embeddings: Array) -> Array:

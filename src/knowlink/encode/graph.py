@@ -42,6 +42,19 @@ class GraphBuilder:
         return self.constants[-1].name
 
 
+def add_types(model: onnx.ModelProto, table: Array, words: int) -> None:
+    """Add the input `types`, whose rows of `table` are added to those of the embeddings of `words` tokens."""
+    tables = {tensor.name for tensor in model.graph.initializer if tuple(tensor.dims) == (words, table.shape[1])}
+    place, lookup = next((n, node) for n, node in enumerate(model.graph.node) if tables.intersection(node.input[:1]))
+    graph, embedded = GraphBuilder("types_"), lookup.output[0]
+    lookup.output[0] = "untyped"
+    graph.add("Add", "untyped", graph.add("Gather", table, "types"), output=embedded)
+    for node in reversed(graph.nodes):
+        model.graph.node.insert(place + 1, node)
+    model.graph.initializer.extend(graph.constants)
+    model.graph.input.append(helper.make_tensor_value_info("types", TensorProto.INT64, ["batch", "length"]))
+
+
 def _rounded(weights: Array, axis: int, limit: int) -> tuple[Array, Array]:
     scale = np.maximum(np.abs(weights).max(axis, keepdims=True), 1e-12) / limit
     return np.rint(weights / scale).astype(np.int8), scale.astype(np.float32)

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import msgspec
+
 from knowlink.data.documents import Document, DocumentLike, as_document
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
@@ -56,6 +58,12 @@ def write_documents(path: PathLike, documents: Iterable[DocumentLike], snippets:
             stream.write(as_document(document).to_json(snippets) + b"\n")
             count += 1
     return count
+
+
+def write_entities(path: PathLike, entities: Iterable[Entity]) -> None:
+    """Write a knowledge base as JSON lines, to standard output for `-`. A file appears whole or not at all."""
+    with writing(path) as stream:
+        stream.writelines(msgspec.json.encode(entity.to_dict()) + b"\n" for entity in entities)
 
 
 def _items(source: Any) -> Iterable[Any]:

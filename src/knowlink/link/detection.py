@@ -1,4 +1,4 @@
-"""Decide which of the known names in a text are mentions."""
+"""Find a text's mentions: its known names that are no accident, and what a trained detector adds."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from knowlink.data.arrays import Array
+from knowlink.encode.encoder import Encoder
 from knowlink.link.rank.model import Model
 from knowlink.link.rank.network import Network, sigmoid
 from knowlink.link.rank.shortlist import Signals
 from knowlink.link.store.entries import NIL, Kind
 from knowlink.link.store.segment import spellings
 from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.tagging import Span, prior_blend, propose
 from knowlink.link.text.matching import find_names, form
 from knowlink.link.text.names import Name, read_name, read_word
 from knowlink.link.text.sites import Reading
-
-Span = tuple[int, int]
 
 # Log-odds that hold until a corpus says otherwise: a known name is a mention, unless it looks like an accident.
 _PRIOR_ODDS = {
@@ -63,6 +63,14 @@ class Matches(NamedTuple):
         best = {types: max(odds.get(kind, odds.get("", 0)) for kind in types or [""]) for types in set(self.types)}
         return self.signals | {"type_odds": np.array([best[types] for types in self.types])}
 
+    def odds(self, model: Model, readings: int) -> list[dict[Span, float]]:
+        """Return, for each reading, the log-odds that each of its spans is a mention."""
+        found: list[dict[Span, float]] = [{} for _ in range(readings)]
+        scores = model.detector(self.with_type_odds(model.type_odds))
+        for reading, span, odds in zip(self.reading.tolist(), self.spans, scores.tolist(), strict=True):
+            found[reading][span] = odds
+        return found
+
 
 def match(snapshot: Snapshot, readings: Sequence[Reading]) -> Matches:
     """Find the names in some texts, and describe each occurrence."""
@@ -105,6 +113,7 @@ def _row_signals(snapshot: Snapshot, names: list[Name]) -> tuple[Signals, list[f
     coded = verbatim & (letters + np.array([len(each.text) for each in names]) > 2)
     signals = {
         "alive": some(np.ones(len(name))),
+        "edited": some(rows["source"] >= snapshot.state.first_edit),
         "labelled": some(rows["weight"] > 0),
         "entity_labelled": some((snapshot.label_counts[entities] > 0) & (entities != NIL)),
         "preferred": some(rows["kind"] == Kind.PREFERRED),
@@ -141,19 +150,27 @@ def _sighting_signals(snapshot: Snapshot, names: list[Name]) -> Signals:
 
 
 def detect(
-    snapshot: Snapshot, model: Model, readings: Sequence[Reading], pinned: Sequence[Sequence[Span]]
+    snapshot: Snapshot, encoder: Encoder, model: Model, readings: Sequence[Reading], pinned: Sequence[Sequence[Span]]
 ) -> list[dict[Span, float]]:
     """Return each reading's mentions, with the probability that each is one. Only pinned spans may overlap."""
     matches = match(snapshot, readings)
-    chances = sigmoid(model.detector(matches.with_type_odds(model.type_odds)))
+    if tagging := encoder.manifest.detector:
+        reading, spans, signals = propose(encoder, readings, matches.odds(model, len(readings)))
+        odds, by_name = (model.blend or prior_blend())(signals), prior_blend()(signals)
+        # The detector has never heard of a name that an edit brought in, so it has no veto there.
+        edited = {(matches.reading[n], matches.spans[n]) for n in np.flatnonzero(matches.signals["edited"])}
+        odds = np.where([each in edited for each in zip(reading, spans, strict=True)], np.maximum(odds, by_name), odds)
+    else:
+        reading, spans, odds = matches.reading, matches.spans, model.detector(matches.with_type_odds(model.type_odds))
+    chances = sigmoid(odds)
     likely: list[dict[Span, float]] = [{} for _ in readings]
     for place in np.flatnonzero(chances >= _ACCEPTED).tolist():
-        likely[matches.reading[place]][matches.spans[place]] = float(chances[place])
-    return [_select(*each) for each in zip(readings, likely, pinned, strict=True)]
+        likely[reading[place]][spans[place]] = float(chances[place])
+    return [_select(*each, tagging) for each in zip(readings, likely, pinned, strict=True)]
 
 
-def _select(reading: Reading, likely: dict[Span, float], pinned: Sequence[Span]) -> dict[Span, float]:
-    """Add the short forms of long forms that are mentions, and let the longest of overlapping spans win."""
+def _select(reading: Reading, likely: dict[Span, float], pinned: Sequence[Span], by_chance: bool) -> dict[Span, float]:
+    """Add the short forms of long forms that are mentions. Of overlapping spans, the likeliest or longest wins."""
     definitions = set(reading.abbreviations.definitions.values())
     ends = {definition.end for definition in definitions}
     known = likely | dict.fromkeys(pinned, 1.0)
@@ -164,7 +181,7 @@ def _select(reading: Reading, likely: dict[Span, float], pinned: Sequence[Span])
         if first <= definition.start:
             likely[start, end] = max(chance, likely.get((start, end), 0))
     chosen, taken = dict.fromkeys(pinned, 1.0), bytearray(len(reading.text))
-    for start, end in [*pinned, *sorted(likely, key=lambda span: (span[0] - span[1], span[0]))]:
+    for start, end in [*pinned, *sorted(likely, key=lambda s: (-likely[s] * by_chance, s[0] - s[1], s[0]))]:
         if (start, end) in chosen or taken.find(1, start, end) < 0:
             chosen.setdefault((start, end), likely.get((start, end), 1.0))
             taken[start:end] = b"\1" * (end - start)

@@ -1,9 +1,10 @@
 """The edits of an index: each changes the records, and then derives what search needs from them."""
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import tee
+from itertools import chain, tee
 
 import msgspec
 
@@ -19,7 +20,7 @@ from knowlink.link.pipeline import Pipeline
 from knowlink.link.rank.model import load_model
 from knowlink.link.store.database import State
 from knowlink.link.store.folder import Edit, Generation
-from knowlink.link.store.records import stored_documents
+from knowlink.link.store.records import dev_documents, stored_documents
 from knowlink.link.views import Views
 
 MOST_LABELS_OF_A_SMALL_EDIT = 100
@@ -30,28 +31,23 @@ def named(source: object) -> str:
     return display_name(source) if isinstance(source, str | os.PathLike) else ""
 
 
-def _foreign(document: Document) -> InputError:
-    return document.error(
-        f"its lang is {document.lang!r}, but the index is for English only; build one with --lang mul"
-    )
-
-
 def admitted(documents: Iterable[Document], state: State) -> Iterator[Document]:
     """Pass documents on, but refuse other languages in an English index, where answers would be silently wrong."""
     for document in documents:
         if state.english and document.lang and not is_english(document.lang):
-            raise _foreign(document)
+            cause = f"its lang is {document.lang!r}, but the index is for English only; build one with --lang mul"
+            raise document.error(cause)
         yield document
 
 
 def _put(edit: Edit, entities: Iterable[Entity], documents: Iterable[Document], replace_text: bool = False) -> None:
     for entity in progress.tracked(entities, "Reading entities"):
         edit.records.put_entity(entity)
-    for document in progress.tracked(_labelled(documents), "Reading documents"):
+    for document in progress.tracked(labelled(documents), "Reading documents"):
         edit.records.put_document(document, replace_text)
 
 
-def _labelled(documents: Iterable[Document]) -> Iterator[Document]:
+def labelled(documents: Iterable[Document]) -> Iterator[Document]:
     """Pass documents on, but refuse a set with no `mentions` or no `entity` at all: the keys have other names."""
     first, usable = None, False
     for document in documents:
@@ -67,7 +63,7 @@ def _labelled(documents: Iterable[Document]) -> Iterator[Document]:
 
 def set_dev(edit: Edit, documents: Iterable[Document]) -> None:
     """Replace the dev documents."""
-    edit.records.set_dev(_labelled(documents))
+    edit.records.set_dev(labelled(documents))
 
 
 def fill(
@@ -78,9 +74,6 @@ def fill(
     encoder: PathLike | None,
 ) -> None:
     """Fill a new index. All the input is read and checked before the long work of encoding begins."""
-    from knowlink.encode import export  # Slow to import, and only building needs it.
-
-    state = edit.state
     languages: dict[bool | None, Document] = {}
 
     def noted(documents: Iterable[Document]) -> Iterator[Document]:
@@ -92,13 +85,29 @@ def fill(
     set_dev(edit, noted(dev or ()))
     if not edit.records.changes.entities:
         raise InputError("nothing to index: give a knowledge base, or a corpus with labelled mentions")
-    english = is_english(state.lang) if state.lang else languages.keys() == {True}
+    english = is_english(edit.state.lang) if edit.state.lang else languages.keys() == {True}
+    _encode(edit, encoder, english, languages.values())
+    edit.state.first_edit = edit.state.next_number
+
+
+def reencode(edit: Edit, encoder: PathLike) -> None:
+    """Derive everything anew from the records, with another encoder."""
+    edit.forget_entries()
+    stored = (each.document for each in stored_documents(edit.db, edit.records.touched_documents()))
+    _encode(edit, encoder, False, chain(stored, dev_documents(edit.db)))
+
+
+def _encode(edit: Edit, encoder: PathLike | None, english: bool, documents: Iterable[Document]) -> None:
+    """Install an encoder, or the default one for the language, that suits the documents; and index with it."""
+    from knowlink.encode import export  # Slow to import, and only building needs it.
+
+    state = edit.state
     state.encoder = (part := edit.new_part("encoder")).name
-    export.install_encoder(os.fspath(encoder or (export.ENGLISH if english else export.MULTILINGUAL)), part)
+    export.install_encoder(os.fspath(encoder or export.default_encoder(english)), part)
     with closing(Encoder(part)) as loaded:
-        state.english = loaded.manifest.english_only or (english and bool(state.lang))
-        if state.english and False in languages:
-            raise _foreign(languages[False])
+        state.english = loaded.manifest.english_only or is_english(state.lang or "")
+        state.two_towers = loaded.manifest.two_towers
+        deque(admitted(documents, state), 0)
         Indexer(edit, views := Views(loaded), None).run()
         refit(edit, views)
 

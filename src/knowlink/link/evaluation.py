@@ -2,22 +2,24 @@
 
 import sqlite3
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from knowlink.data.arrays import Array, Runs
 from knowlink.data.documents import Document
 
-Figures = dict[str, float | None]
-
 _RATES = ("accuracy", "recall@10", "new_surface", "unseen_entity", "ambiguous", "open_world")
+_TIMES_LABELLED = {"0": 0, "1": 1, "2-4": 2, "5-19": 5, "20-99": 20, "100+": 100}
+_CONFUSIONS = 10
+_COVERAGE_STEPS = 20
 
 
 class Seen(NamedTuple):
-    """An index's entities, those with labels, and how many senses each lower-cased text is labelled in."""
+    """An index's entities, how many labels each has, and how many senses each lower-cased text is labelled in."""
 
     entities: set[str]
-    labelled: set[str]
+    labelled: Counter[str]
     senses: dict[str, int]
 
     @classmethod
@@ -30,11 +32,34 @@ class Seen(NamedTuple):
         senses: Counter[str] = Counter()
         for text, ids in {(span[0], frozenset(ids)) for span, ids in spans.items()}:
             senses[text] += bool(ids)
-        return cls({id for (id,) in db.execute("SELECT id FROM entities")}, set().union(*spans.values()), senses)
+        labelled = Counter(id for ids in spans.values() for id in ids)
+        return cls({id for (id,) in db.execute("SELECT id FROM entities")}, labelled, senses)
 
 
 def _percent(part: float, whole: float) -> float | None:
     return round(float(100 * part / whole), 2) if whole else None
+
+
+def _rates(mentions: int, first: int, in_ten: int) -> dict[str, float | None]:
+    return {"mentions": int(mentions), "accuracy": _percent(first, mentions), "recall@10": _percent(in_ten, mentions)}
+
+
+def _reliability(chances: Array, right: Array) -> dict[str, float | None]:
+    count = len(right)
+    return {"probability": _percent(chances.sum(), count), "right": _percent(right.sum(), count), "mentions": count}
+
+
+def _coverage(chances: Array, right: Array) -> list[dict[str, float | None]]:
+    """At some thresholds of probability, say how many answers reach it, and how many of those are right."""
+    order = np.argsort(-chances, kind="stable")
+    # A threshold cannot part equal probabilities.
+    possible = np.append(Runs(chances[order]).first, len(order))[1:]
+    wanted = np.arange(1, _COVERAGE_STEPS + 1) * len(order) / _COVERAGE_STEPS
+    kept, won = np.unique(possible[np.searchsorted(possible, wanted)]) if len(order) else (), np.cumsum(right[order])
+    return [
+        {"threshold": float(chances[order[n - 1]]), "coverage": _percent(n, len(order)), "precision": _percent(won[n - 1], n)}
+        for n in kept
+    ]
 
 
 class Scorer:
@@ -45,6 +70,8 @@ class Scorer:
         self._right: Counter[str] = Counter()
         self._asked: Counter[str] = Counter()
         self._judged: list[tuple[float, bool]] = []
+        self._groups: dict[str, dict[str, Array]] = defaultdict(lambda: defaultdict(lambda: np.zeros(3, int)))
+        self._confusions: dict[tuple[str | None, str | None], Counter[str]] = defaultdict(Counter)
         self._matched = self._claimed_or_due = 0
         self.documents = 0
 
@@ -61,14 +88,24 @@ class Scorer:
             self._tally(right, open_world=True)
             if answer and answer.probability is not None:
                 self._judged.append((answer.probability, right))
+            if answer and not right:
+                known = next((id for id in label.ids if id in self._seen.entities), None)
+                self._confusions[known, answer.ids[0] if answer.ids else None][label.text] += 1
             if ids:
                 due.add(span)
                 matched.update([span] * (final in ids))
                 ranked = [candidate.entity in ids for candidate in answer.candidates[:10]] if answer else []
                 senses = self._seen.senses.get(label.text.lower())
+                times = max(self._seen.labelled[id] for id in ids)
                 slices = {"new_surface": senses is None, "ambiguous": (senses or 0) > 1}
-                self._tally(any(ranked[:1]), accuracy=True, unseen_entity=not ids & self._seen.labelled, **slices)
+                self._tally(any(ranked[:1]), accuracy=True, unseen_entity=not times, **slices)
                 self._tally(any(ranked), **{"recall@10": True})
+                for breakdown, group in (
+                    ("by_language", gold.lang or "unknown"),
+                    ("by_times_labelled", [name for name, least in _TIMES_LABELLED.items() if least <= times][-1]),
+                    ("by_name", "new" if senses is None else "seen"),
+                ):
+                    self._groups[breakdown][group] += 1, any(ranked[:1]), any(ranked)
         # An answer is wrong only where a person has said what is right, or that nothing else is a mention.
         unjudged = {(m.start, m.end) for m in gold.mentions or ()} if gold.complete is not False else set(answers)
         unjudged -= {(label.start, label.end) for label in labels}
@@ -82,10 +119,11 @@ class Scorer:
         """How many labels have been scored."""
         return self._asked["open_world"]
 
-    def figures(self) -> Figures:
+    def figures(self) -> dict[str, Any]:
         """Return the percentages, with None where nothing was there to count."""
         chances, right = np.array(self._judged, float).reshape(-1, 2).T
-        gaps = np.bincount(np.minimum(9, (chances * 10).astype(int)), chances - right)
+        bins = np.minimum(9, (chances * 10).astype(int))
+        gaps = np.bincount(bins, chances - right)
         errors = np.flatnonzero(right[np.argsort(chances, kind="stable")] == 0)
         return {name: _percent(self._right[name], self._asked[name]) for name in _RATES} | {
             "calibration_error": _percent(np.abs(gaps).sum(), len(chances)),
@@ -93,7 +131,25 @@ class Scorer:
             "end_to_end_f1": _percent(2 * self._matched, self._claimed_or_due),
             "documents": self.documents,
             "mentions": self.mentions,
+            **self._breakdowns(),
+            "confusions": self._commonest_confusions(),
+            "reliability": [_reliability(chances[bins == each], right[bins == each]) for each in np.unique(bins)],
+            "coverage": _coverage(chances, right),
         }
+
+    def _breakdowns(self) -> dict[str, dict[str, Any]]:
+        orders = {"by_language": sorted(self._groups["by_language"]), "by_times_labelled": [*_TIMES_LABELLED], "by_name": ["seen", "new"]}
+        return {
+            breakdown: {group: _rates(*self._groups[breakdown][group]) for group in order if group in self._groups[breakdown]}
+            for breakdown, order in orders.items()
+        }
+
+    def _commonest_confusions(self) -> list[dict[str, Any]]:
+        commonest = sorted(self._confusions.items(), key=lambda item: -item[1].total())[:_CONFUSIONS]
+        return [
+            {"gold": gold, "answer": answer, "mentions": texts.total(), "text": texts.most_common(1)[0][0]}
+            for (gold, answer), texts in commonest
+        ]
 
     def _tally(self, right: bool, **applies: bool) -> None:
         for name, counted in applies.items():

@@ -2,14 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
 
 import marisa_trie
 import msgspec
+import numpy as np
+from msgspec.structs import replace
 
 from knowlink.data import progress
 from knowlink.data.arrays import Array
 from knowlink.data.documents import fingerprint
+from knowlink.data.entities import by_language, chosen_description
 from knowlink.link.rank.retrieval import name_vectors
 from knowlink.link.store.entries import NIL, Context, EntityEntry, Entries, Kind, Pin, Row, Sighting
 from knowlink.link.store.folder import Edit
@@ -24,6 +28,8 @@ from knowlink.link.views import Views
 SEGMENT_ROWS = 1_000_000
 
 _CONTEXTS_AT_ONCE = 4096
+_LABELS_BY_LANGUAGE = """SELECT json_extract(CAST(documents.record AS TEXT), '$.lang'), count(*)
+    FROM labels JOIN documents ON document = number WHERE gold AND {} GROUP BY 1"""
 
 
 class Indexer:
@@ -33,7 +39,7 @@ class Indexer:
         self._edit, self._views, self._before = edit, views, before
         self._db, self._since = edit.db, edit.records.first_number
         self._tries = [segment.keys for segment in before.segments] if before else []
-        self._entries = Entries()
+        self._entries, self._manifest = Entries(), views.encoder.manifest
 
     def run(self) -> None:
         """Add the entries to the edit."""
@@ -57,22 +63,34 @@ class Indexer:
             self._entries.entities.append(EntityEntry(number, entity.id, entity.name, entity.types, len(names)))
             for place, name in enumerate(names):
                 self._entries.rows.append(Row(source, number, NIL, Kind.ALIAS if place else Kind.PREFERRED, 0, name))
-            if entity.description.strip():
-                described.append((Context(source, number, NIL, names[0].hash, entity.description), entity.name))
+            text = entity.description if entity.description.strip() else self._translation(number, entity)
+            # Without a name view, an entity's only vector is that of its description, however empty.
+            if text or not self._manifest.size("name"):
+                described.append((Context(source, number, NIL, names[0].hash, text), entity.name))
             if len(self._entries.rows) >= SEGMENT_ROWS:
                 self._add_descriptions(described)
                 self._flush()
                 described = []
         self._add_descriptions(described)
 
+    def _translation(self, number: int, entity: "_Names") -> str:
+        """Choose among an entity's descriptions by language, if it has any."""
+        if not (descriptions := by_language(entity.descriptions)):
+            return ""
+        own = Counter(dict(self._db.execute(_LABELS_BY_LANGUAGE.format("entity = ?"), [number]).fetchall()))
+        return chosen_description(descriptions, own, self._labels_by_language)
+
+    @cached_property
+    def _labels_by_language(self) -> Counter[str]:
+        return Counter(dict(self._db.execute(_LABELS_BY_LANGUAGE.format("entity != ?"), [NIL]).fetchall()))
+
     def _add_descriptions(self, described: list[tuple[Context, str]]) -> None:
-        named = [(name, context.text) for context, name in described]
-        self._add_contexts(
-            [context for context, _ in described], *self._views.descriptions(named, "Encoding descriptions")
-        )
+        vectors = self._views.descriptions([(name, each.text) for each, name in described], "Encoding descriptions")
+        self._add_contexts([replace(each, text=each.text or name) for each, name in described], *vectors)
 
     def _add_corpus_entities(self) -> None:
         """Name an entity that has no record after its commonest mention, and drop it with its last label."""
+        described: list[tuple[Context, str]] = []
         for number in sorted(self._edit.records.relabelled):
             query = "SELECT id FROM entities WHERE number = ? AND record IS NULL"
             if not (known := self._db.execute(query, [number]).fetchone()):
@@ -82,8 +100,12 @@ class Indexer:
                 name = Counter(text for text, _ in labels).most_common(1)[0][0]
                 types = tuple(sorted({kind for _, kind in labels if kind}))
                 self._entries.entities.append(EntityEntry(number, known[0], name, types, 0))
+                if self._manifest.two_towers:
+                    source = self._edit.records.renew_entity(number)
+                    described.append((Context(source, number, NIL, read_name(name).hash, ""), name))
             else:
                 self._edit.records.drop_entity(number)
+        self._add_descriptions(described)
 
     def _add_labels(self, documents: list[int]) -> None:
         beyond_cap = set() if self._before else self._beyond_cap()
@@ -104,7 +126,9 @@ class Indexer:
                     sentence, flags = site.window[0].strip(), (bool(label.gold), bool(label.correction))
                     contexts.append(Context(*owners, name.hash, site.surface, sentence, id, *span, *flags))
                     sites.append(site)
-                self._add_contexts(contexts, self._views.cheap(sites), self._views.full(sites))
+                # Model F compares no mention with another, but corrections still go by the window's vector.
+                full = self._views.full(sites) * np.array([[not self._manifest.two_towers], [True]])
+                self._add_contexts(contexts, self._views.cheap(sites), full)
                 advance(len(batch))
                 if len(self._entries.rows) >= SEGMENT_ROWS:
                     self._flush()
@@ -120,17 +144,22 @@ class Indexer:
                 if label.gold
             ]
             sharing = Counter((label.start, label.end) for label in labels)
-            sites = Reading(stored.document.text).sites((label.start, label.end, label.type) for label in labels)
+            reading = Reading(stored.document.text, stored.document.title)
+            sites = reading.sites((label.start, label.end, label.type) for label in labels)
             for label, site in zip(labels, sites, strict=True):
                 yield stored, label, site, 1 / sharing[label.start, label.end]
 
     def _beyond_cap(self) -> set[int]:
-        """Choose the labels that a reproducible, uniform sample of each entity's leaves out; a person's go last."""
-        cap, left_out = self._edit.state.max_mentions, set[int]()
+        """Choose the labels that a reproducible, uniform sample of each entity's leaves out.
+
+        A person's go last, and those that edits have added never do.
+        """
+        cap, first_edit, left_out = self._edit.state.max_mentions, self._edit.state.first_edit, set[int]()
         crowded = "SELECT entity FROM labels WHERE entity != ? GROUP BY entity HAVING count(*) > ?"
-        query = "SELECT labels.source, gold, id, start FROM labels JOIN documents ON document = number WHERE entity = ?"
-        for entity in self._db.execute(crowded, [NIL, cap]).fetchall():
-            labels = self._db.execute(query, entity)
+        query = """SELECT labels.source, gold, id, start FROM labels JOIN documents ON document = number
+            WHERE entity = ? AND labels.source < ? AND NOT correction"""
+        for (entity,) in self._db.execute(crowded, [NIL, cap]).fetchall():
+            labels = self._db.execute(query, [entity, first_edit])
             drawn = sorted((not gold, fingerprint(f"{start} {id}"), source) for source, gold, id, start in labels)
             left_out.update(source for *_, source in drawn[cap:])
         return left_out
@@ -164,6 +193,7 @@ class _Names(msgspec.Struct):
     name: str
     aliases: tuple[str, ...] = ()
     description: str = ""
+    descriptions: object = None
     types: tuple[str, ...] = ()
 
 

@@ -11,11 +11,12 @@ from msgspec.structs import replace
 
 from knowlink.data import progress
 from knowlink.data.documents import Candidate, Document, DocumentLike, Mention, as_document, fingerprint
+from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
 from knowlink.encode.encoder import Encoder
 from knowlink.formats import DocumentSource, EntitySource, documents_in, entities_in
 from knowlink.formats.files import PathLike
-from knowlink.link import editing, neighbours
+from knowlink.link import discovery, editing, neighbours
 from knowlink.link.evaluation import Scorer, Seen
 from knowlink.link.fit.calibration import FEWEST_LABELS
 from knowlink.link.pipeline import Pipeline
@@ -153,8 +154,34 @@ class Linker:
         generation, document = self._latest(), as_document(document)
         end = len(document.text) if end is None else end
         (document,) = editing.admitted([replace(document, mentions=[Mention(start, end)]).checked()], generation.state)
-        (site,) = Reading(document.text).sites([(start, end, None)])
+        (site,) = Reading(document.text, document.title).sites([(start, end, None)])
         return neighbours.nearest(generation.snapshot, self._views(generation), site, count, per_entity)
+
+    def discover(
+        self,
+        documents: DocumentSource,
+        *,
+        detect: bool = False,
+        likeness: float | None = None,
+        snippets: bool = False,
+    ) -> list[Entity]:
+        """Link documents, and group the mentions that have no entity into proposed ones, which `add` takes as `kb`.
+
+        Each proposal lists its mentions under `extra["mentions"]`.
+
+        Args:
+            documents: Where to look. A mention that a person has labelled None counts, whatever the linker says.
+            detect: Ignore the given mentions, and detect them.
+            likeness: The least cosine at which two names are taken for one entity's; a higher one splits more.
+            snippets: Quote each mention's sentence.
+        """
+        likeness = discovery.LIKENESS if likeness is None else likeness
+        if not 0 < likeness <= 1:
+            raise InputError(f"the likeness must be above 0 and at most 1, not {likeness}")
+        generation, (given, copies) = self._latest(), tee(documents_in(documents))
+        linked = progress.tracked(self.link_many(copies, detect=detect, candidates=1), "Linking")
+        found = discovery.orphans(zip(given, linked, strict=True))
+        return discovery.discover(generation.snapshot, self._views(generation), found, likeness, snippets)
 
     def label(self, document: DocumentLike, start: int, end: int, entity: str | Sequence[str] | None) -> Changes:
         """Say which entity a span refers to, or None for no entity. It counts from the next call.
@@ -199,6 +226,14 @@ class Linker:
                 raise InputError(f"calibrating takes at least {FEWEST_LABELS} labels in all", editing.named(dev))
             return labels
 
+    def reencode(self, encoder: PathLike) -> None:
+        """Switch to another encoder, such as a trained one, and calibrate again. Every edit is kept.
+
+        Readers see the old index until the new one is whole.
+        """
+        with folder.editing(self._reader.folder) as edit:
+            editing.reencode(edit, encoder)
+
     def evaluate(self, gold: DocumentSource, *, detect: bool = False, exhaustive: bool = False) -> dict[str, Any]:
         """Link labelled documents, and return percentages, as docs/usage.md defines them.
 
@@ -209,7 +244,7 @@ class Linker:
             indexed, dev = (
                 {text for (text,) in db.execute(f"SELECT fingerprint FROM {t}")} for t in ("documents", "dev")
             )
-        fresh, known, in_dev = Scorer(seen), Scorer(seen), 0
+        fresh, known, in_dev, trained_on = Scorer(seen), Scorer(seen), 0, 0
         labelled = (d for d in documents_in(gold) if d.mentions == [] or any(m.is_gold for m in d.mentions or ()))
         documents, copies = tee(labelled)
         linked = self.link_many(copies, detect=detect, exhaustive=exhaustive)
@@ -217,12 +252,15 @@ class Linker:
             text = fingerprint(document.text)
             (known if text in indexed else fresh).add(document, answered)
             in_dev += text in dev
+            trained_on += text not in indexed and text in self._views(generation).encoder.seen
         if not fresh.mentions + known.mentions:
             raise InputError(
                 "there are no labels to score against; knowlink's own answers do not count", editing.named(gold)
             )
         if in_dev and generation.model:
             logger.warning("%d of these documents calibrated the index, so their figures are optimistic", in_dev)
+        if trained_on:
+            logger.warning("the encoder was trained on %d of these documents, so their figures are optimistic", trained_on)
         return fresh.figures() | ({"indexed": known.figures()} if known.documents else {})
 
     def info(self) -> dict[str, Any]:
@@ -239,14 +277,17 @@ class Linker:
                 }.items()
             }
         rows, contexts = snapshot.column("rows"), snapshot.contexts[snapshot.visible(snapshot.contexts)]
+        manifest = self._views(generation).encoder.manifest
         described = int((contexts["document"] == 0).sum())
         return counts | {
             "names": int((snapshot.visible(rows) & (rows["document"] == 0)).sum()),
             "descriptions": described,
-            "indexed_mentions": len(contexts) - described,
+            "indexed_mentions": 0 if state.two_towers else len(contexts) - described,
             "max_mentions": state.max_mentions,
             "types": sorted(snapshot.types),
-            "encoder": self._views(generation).encoder.manifest.name,
+            "encoder": manifest.name,
+            "trained": manifest.method,
+            "detector": manifest.detector,
             "lang": "en" if state.english else state.lang,
             "calibrated_on": load_model(generation.model).examples,
             "search": "compressed" if any(len(s.arrays["name_search"]) for s in snapshot.segments) else "exact",

@@ -11,12 +11,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from knowlink.data.documents import MACHINE, Candidate, Document, Evidence, Mention, fingerprint
-from knowlink.link.detection import Span, detect
+from knowlink.link.detection import detect
 from knowlink.link.rank.answers import DECIMALS, Answer, answer, identities
 from knowlink.link.rank.model import Model
 from knowlink.link.rank.stages import CANDIDATES, Batch
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.tagging import Span
 from knowlink.link.text.sites import Reading, Site
 from knowlink.link.threads import serial_blas
 from knowlink.link.views import Views
@@ -85,12 +86,11 @@ class Pipeline:
             return list(self._link(documents))
 
     def _link(self, documents: list[Document]) -> Iterator[Document]:
-        readings, pins = [Reading(document.text) for document in documents], self._pins(documents)
+        readings, pins = [Reading(each.text, each.title) for each in documents], self._pins(documents)
         spans = [[(mention, 1.0) for mention in document.mentions or ()] for document in documents]
         if open_ended := [n for n, document in enumerate(documents) if self.detect or document.mentions is None]:
-            found = detect(
-                self.snapshot, self.model, [readings[n] for n in open_ended], [list(pins[n]) for n in open_ended]
-            )
+            texts, marked = [readings[n] for n in open_ended], [list(pins[n]) for n in open_ended]
+            found = detect(self.snapshot, self.views.encoder, self.model, texts, marked)
             for n, chances in zip(open_ended, found, strict=True):
                 spans[n] = [(Mention(*span), chance) for span, chance in chances.items()]
         sites = [

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from knowlink.data.arrays import Array, expand, offsets
 from knowlink.encode.encoder import Encoder
+from knowlink.encode.layout import Excerpt
 from knowlink.encode.vectors import to_codes
 from knowlink.link.text.sites import Site
 
@@ -47,7 +48,7 @@ class Views:
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
         self._names: _Cache[str] = _Cache(_CACHED_NAMES)
-        self._spans: _Cache[tuple[str, int, int]] = _Cache(_CACHED_SPANS)
+        self._spans: _Cache[Excerpt] = _Cache(_CACHED_SPANS)
 
     def names(self, texts: Sequence[str], task: str | None = None) -> Array:
         """Encode each new name once: (names, width)."""
@@ -55,7 +56,8 @@ class Views:
 
     def full(self, sites: Sequence[Site], task: str | None = None) -> Array:
         """Run the encoder over the sites' windows: (sites, 2, width), for the span and for the window."""
-        windows = [site.window for site in sites]
+        marked = "marked" in self.encoder.manifest.views
+        windows = [site.surroundings if marked else site.window for site in sites]
         return self._spans.through(windows, lambda missing: self.encoder.spans(missing, task=task))
 
     def cheap(self, sites: Sequence[Site]) -> Array:
@@ -82,5 +84,4 @@ class Views:
     def descriptions(self, named: Sequence[tuple[str, str]], task: str | None = None) -> tuple[Array, Array]:
         """Encode each (name, description) as a pseudo-mention, and return its `cheap` and its `full` vectors."""
         static = to_codes(self.encoder.static([description for _, description in named]))
-        spans = [(f"{name}: {description}", 0, len(name)) for name, description in named]
-        return np.stack([static, static], axis=1), self.encoder.spans(spans, "description", task)
+        return np.stack([static, static], axis=1), self.encoder.descriptions(named, task)

@@ -32,31 +32,33 @@ _SIMULATED_NIL_SHARE = 0.01
 
 def calibrate(db: sqlite3.Connection, snapshot: Snapshot, views: Views) -> Model | None:
     """Return the fitted model, or None if there are too few labels to improve on the shipped one."""
-    every = list(trials(db, snapshot))
+    every = list(trials(db, snapshot, views.encoder.seen))
     labels = sum(len(document.mentions or ()) for trial in every for document in trial.documents)
     if labels < FEWEST_LABELS:
         return None
     start = replace(load_model(), quick=load_model().quick.widened(LOCAL_SIGNALS))
     model = fit_ranking(start, weighted_examples(db, views, every), Effort())
-    return replace(fit_detector(model, every), examples=labels)
+    return replace(fit_detector(model, every, views.encoder), examples=labels)
 
 
-def trials(db: sqlite3.Connection, snapshot: Snapshot) -> Iterator[Trial]:
-    """Yield the dev documents, and then folds of the corpus; large ones are sampled."""
-    if dev := list(_sample(dev_documents(db))):
-        yield Trial(snapshot, dev, False)
-    numbers, texts = (
-        np.array(db.execute("SELECT number, fingerprint FROM documents ORDER BY 2, 1").fetchall(), np.int64)
-        .reshape(-1, 2)
-        .T
-    )
-    sample = list(_sample(stored.labelled() for stored in stored_documents(db, numbers.tolist())))
+def trials(db: sqlite3.Connection, snapshot: Snapshot, seen: frozenset[int] = frozenset()) -> Iterator[Trial]:
+    """Yield the dev documents, and then folds of the corpus. Large ones are sampled, the `seen` texts last."""
+
+    def split(snapshot: Snapshot, documents: list[Document], from_corpus: bool) -> Iterator[Trial]:
+        for trained in (False, True):
+            if part := [document for document in documents if (fingerprint(document.text) in seen) == trained]:
+                yield Trial(snapshot, part, from_corpus, trained)
+
+    yield from split(snapshot, list(_sample(dev_documents(db))), False)
+    stored = db.execute("SELECT number, fingerprint FROM documents ORDER BY 2, 1").fetchall()
+    numbers, texts = np.array(sorted(stored, key=lambda row: row[1] in seen), np.int64).reshape(-1, 2).T
+    sample = list(_sample(each.labelled() for each in stored_documents(db, numbers.tolist())))
     # Folds go by text, so that a copy under another id is left out too.
     folds = Runs(texts).of % _FOLDS
     fold_of = dict(zip(texts.tolist(), folds.tolist(), strict=True))
     for fold in range(_FOLDS):
         if documents := [document for document in sample if fold_of[fingerprint(document.text)] == fold]:
-            yield Trial(snapshot.without(numbers[folds == fold]), documents, True)
+            yield from split(snapshot.without(numbers[folds == fold]), documents, True)
 
 
 def _sample(documents: Iterable[Document]) -> Iterator[Document]:

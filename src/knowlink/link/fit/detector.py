@@ -1,4 +1,4 @@
-"""Learn from a corpus when a known name is a mention."""
+"""Learn from a corpus when a known name, or a tagged span, is a mention."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,10 +8,12 @@ from msgspec.structs import replace
 
 from knowlink.data.arrays import Array
 from knowlink.data.documents import Document
+from knowlink.encode.encoder import Encoder
 from knowlink.link.detection import Matches, match
 from knowlink.link.fit.examples import Trial
 from knowlink.link.rank.model import Model
 from knowlink.link.rank.network import binary_loss
+from knowlink.link.tagging import prior_blend, propose
 from knowlink.link.text.matching import unmarked_spans
 from knowlink.link.text.sites import Reading
 
@@ -19,13 +21,33 @@ _TYPE_PRIOR_COUNT = 5
 _DETECTOR_STIFFNESS = 3
 
 
-def fit_detector(start: Model, every: Sequence[Trial]) -> Model:
+def fit_detector(start: Model, every: Sequence[Trial], encoder: Encoder) -> Model:
     """Fit detection on the documents that have every mention marked."""
+    every = [trial._replace(documents=[each for each in trial.documents if each.complete]) for trial in every]
+    model = _fit_names(start, every)
+    # On the text that it was trained on, the encoder's detector seems better than it is.
+    unseen = [trial for trial in every if not trial.seen and trial.documents]
+    return _fit_blend(model, unseen, encoder) if encoder.manifest.detector and unseen else model
+
+
+def _fit_blend(model: Model, trials: Sequence[Trial], encoder: Encoder) -> Model:
+    parts, truth = [], []
+    for trial in trials:
+        readings = [Reading(document.text) for document in trial.documents]
+        proposals = propose(encoder, readings, match(trial.snapshot, readings).odds(model, len(readings)))
+        marked = [{(m.start, m.end) for m in document.mentions or ()} for document in trial.documents]
+        truth += [span in marked[place] for place, span in zip(proposals.reading, proposals.spans, strict=True)]
+        parts.append(proposals.signals)
+    signals = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    loss = binary_loss(np.array(truth, float), np.ones(len(truth)))
+    return replace(model, blend=prior_blend().fitted(signals, loss, _DETECTOR_STIFFNESS, 100))
+
+
+def _fit_names(start: Model, every: Sequence[Trial]) -> Model:
     parts: list[tuple[Matches, Array, Array]] = []
     for trial in every:
-        documents = [document for document in trial.documents if document.complete]
-        matches = match(trial.snapshot, [Reading(document.text) for document in documents])
-        parts.append((matches, *_mark(matches, documents)))
+        matches = match(trial.snapshot, [Reading(document.text) for document in trial.documents])
+        parts.append((matches, *_mark(matches, trial.documents)))
     truth, weight = (np.concatenate([part[field] for part in parts]) for field in (1, 2))
     if not weight.any():
         return start

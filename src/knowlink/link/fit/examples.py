@@ -21,11 +21,12 @@ _REPEATS = 2
 
 
 class Trial(NamedTuple):
-    """Documents, and the index as it would be without them."""
+    """Documents, and the index as it would be without them. If they are `seen`, the encoder was trained on them."""
 
     snapshot: Snapshot
     documents: list[Document]
     from_corpus: bool
+    seen: bool = False
 
 
 class Marked(NamedTuple):
@@ -103,7 +104,7 @@ def gather(
                 golds.append(gold or [NIL])
                 share = min(totals[key], _REPEATS)
                 counts.append((totals[key] / share, totals[key] ** 0.5 / share))
-        sites.append(Reading(document.text).sites(kept))
+        sites.append(Reading(document.text, document.title).sites(kept))
     done = 0
     for batch in batches(snapshot, views, sites):
         size = len(batch.sites)

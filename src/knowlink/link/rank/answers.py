@@ -30,6 +30,7 @@ def answer(batch: Batch, model: Model, count: int, exhaustive: bool) -> list[Ans
     onward = corrected = np.zeros(len(batch.sites), bool)
     if batch.has_full_context:
         corrected = corrected_sites(batch)
+        exhaustive |= not batch.views.encoder.manifest.size("name")
         onward = corrected | exhaustive | (model.gate(doubt_signals(outcomes, chances)) >= model.threshold)
     answers = _answers(batch.snapshot, outcomes, chances, count, ~onward)
     if onward.any():

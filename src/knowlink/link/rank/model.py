@@ -18,6 +18,7 @@ class Model(msgspec.Struct):
         threshold: The log-odds from which a mention goes on to the full context.
         detector: Gives the log-odds that a name in a text is a mention.
         type_odds: For detection, how much likelier than others the names of each type are to be marked.
+        blend: Gives those log-odds for an encoder with a detector of its own, from both.
         examples: How many of the user's labels it was fitted on.
     """
 
@@ -27,6 +28,7 @@ class Model(msgspec.Struct):
     threshold: float
     detector: Network
     type_odds: dict[str, float] = {}
+    blend: Network | None = None
     examples: int = 0
 
 

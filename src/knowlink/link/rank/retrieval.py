@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from rapidfuzz.distance import Indel
+from rapidfuzz.process import cpdist
 
 from knowlink.data.arrays import Array, Runs
 from knowlink.encode.vectors import paired_cosines
 from knowlink.link.rank.senses import Senses
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.snapshot import Hits, Snapshot
-from knowlink.link.text.names import Name, read_name, with_case
+from knowlink.link.text.names import Name, read_name, spoken
 from knowlink.link.text.sites import Site, Wording
 from knowlink.link.views import Views
 
@@ -55,7 +57,7 @@ def name_vectors(snapshot: Snapshot | None, views: Views, names: list[Name], tas
     if snapshot:
         owners, known = snapshot.find("name_hashes", np.array([name.hash for name in names], np.int64))
         vectors[owners], new[owners] = snapshot.take("name_vectors", known), False
-    texts = [with_case(names[n]) if views.encoder.cased else names[n].plain for n in np.flatnonzero(new)]
+    texts = [spoken(names[n], views.encoder.cased) for n in np.flatnonzero(new)]
     vectors[new] = views.names(texts, task)
     return vectors
 
@@ -72,8 +74,12 @@ def make_queries(sites: Sequence[Site]) -> tuple[Queries, Array]:
 
 
 def scored_hits(snapshot: Snapshot, queries: Queries, query: Array, name: Array, spelling: Array | float) -> NameHits:
-    """Give cosines to pairs that were not found by vector."""
-    cosine = paired_cosines(queries.vectors, query, snapshot.take("name_vectors", name), np.arange(len(name)))
+    """Give cosines to pairs that were not found by vector. Without a name view, their letters stand in."""
+    if queries.vectors.shape[1]:
+        cosine = paired_cosines(queries.vectors, query, snapshot.take("name_vectors", name), np.arange(len(name)))
+    else:
+        asked = [queries.names[place].bag for place in query.tolist()]
+        cosine = cpdist(asked, snapshot.strings("bags", name), scorer=Indel.normalized_similarity)
     return NameHits(query, name, cosine, np.broadcast_to(spelling, len(name)))
 
 

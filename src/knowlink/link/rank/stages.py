@@ -73,7 +73,7 @@ class Batch:
     @property
     def has_full_context(self) -> bool:
         """Whether the encoder and the index have anything for stage 3 to compare."""
-        return bool(self.views.encoder.manifest.size("window") and len(self.snapshot.context_groups[1]))
+        return bool(self.views.encoder.manifest.context_size and len(self.snapshot.context_groups[1]))
 
     def quick(self) -> Outcomes:
         """Stages 1 and 2, for every site."""

@@ -38,7 +38,10 @@ _INDEXES = {
 
 
 class State(msgspec.Struct):
-    """The index's settings, and the folders that make up its current generation."""
+    """The index's settings, and the folders that make up its current generation.
+
+    `two_towers` is the encoder's. Whatever has a number of `first_edit` or more was added after the build.
+    """
 
     encoder: str = ""
     lang: str | None = None
@@ -47,6 +50,8 @@ class State(msgspec.Struct):
     generation: int = 0
     next_number: int = 1
     segments: list[str] = []
+    two_towers: bool = False
+    first_edit: int = 2**31 - 1
 
 
 def connect(folder: Path) -> sqlite3.Connection:

@@ -51,7 +51,7 @@ def _generation(db: sqlite3.Connection, folder: Path, state: State, mapped: dict
         segments.append(Segment.build(tail, Manifest.read(folder / state.encoder)))
     hidden = np.zeros(state.next_number, bool)
     hidden[[number for (number,) in db.execute("SELECT number FROM tombstones")]] = True
-    snapshot = Snapshot(segments, hidden).without_overruled_guesses()
+    snapshot = Snapshot(segments, hidden, state).without_overruled_guesses()
     return Generation(state, snapshot, db.execute("SELECT model FROM state").fetchone()[0])
 
 
@@ -91,6 +91,13 @@ class Edit:
         self.db.execute("DELETE FROM tail")
         self.state.segments.append(path.name)
 
+    def forget_entries(self) -> None:
+        """Drop all that was derived from the records, which then all count as new."""
+        self.state.segments = []
+        self.db.execute("DELETE FROM tail")
+        self.db.execute("DELETE FROM tombstones")
+        self.records.touch_all()
+
     def set_model(self, model: bytes | None) -> None:
         """Store the fitted model, or none for the shipped one."""
         self.db.execute("UPDATE state SET model = ?", [model])
@@ -124,10 +131,14 @@ def _sweep(db: sqlite3.Connection, folder: Path) -> None:
 @contextmanager
 def editing(folder: Path) -> Iterator[Edit]:
     """Change an index: all of the block counts, or none of it."""
-    with explained(folder), closing(database.connect(folder)) as db, transaction(db, write=True):
-        _sweep(db, folder)
-        with _sealed(db, folder) as edit:
-            yield edit
+    with explained(folder), closing(database.connect(folder)) as db:
+        with transaction(db, write=True):
+            _sweep(db, folder)
+            with _sealed(db, folder) as edit:
+                yield edit
+        if edit.created:
+            with transaction(db, write=True):
+                _sweep(db, folder)
 
 
 @contextmanager

@@ -168,6 +168,17 @@ class Records:
         query = "UPDATE labels SET correction = 1 WHERE document = ? AND start = ? AND end = ?"
         self.db.execute(query, [document, start, end])
 
+    def renew_entity(self, number: int) -> int:
+        """Outdate what was derived from an entity's record, and return the source number for what replaces it."""
+        self._bury(self.db.execute("SELECT source FROM entities WHERE number = ?", [number]).fetchone()[0])
+        self.db.execute("UPDATE entities SET source = ? WHERE number = ?", [source := self._number(), number])
+        return source
+
+    def touch_all(self) -> None:
+        """Count every record as new."""
+        self.first_number = 0
+        self.relabelled.update(n for (n,) in self.db.execute("SELECT number FROM entities WHERE record IS NULL"))
+
     def touched_documents(self) -> list[int]:
         """List the numbers of the documents that this edit added or labelled."""
         query = "SELECT number FROM documents WHERE source >= ? ORDER BY source"

@@ -87,7 +87,7 @@ def _name_arrays(entries: Entries, width: int) -> dict[str, Array]:
 def _context_arrays(entries: Entries, manifest: Manifest) -> dict[str, Array]:
     contexts = entries.contexts
     cheap = np.frombuffer(entries.cheap_vectors, np.int8).reshape(len(contexts), 2, manifest.static_size)
-    full = np.frombuffer(entries.full_vectors, np.int8).reshape(len(contexts), 2, manifest.size("window"))
+    full = np.frombuffer(entries.full_vectors, np.int8).reshape(len(contexts), 2, manifest.context_size)
     return {
         "contexts": _table(contexts, [*_OWNERS, *_SPAN, ("bag", "i8"), ("gold", "?"), ("correction", "?")]),
         "cheap_vectors": cheap,

@@ -8,6 +8,7 @@ import numpy as np
 from knowlink.data.arrays import Array, best_of_groups, expand, matching, offsets
 from knowlink.data.errors import InputError
 from knowlink.link.search.ngrams import search_ngrams
+from knowlink.link.store.database import State
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.segment import Segment
 
@@ -23,8 +24,8 @@ class Snapshot:
     An item's id is its place in its column, counted through all the segments. Nothing here ever changes.
     """
 
-    def __init__(self, segments: Sequence[Segment], hidden: Array) -> None:
-        self.segments, self.hidden = segments, hidden
+    def __init__(self, segments: Sequence[Segment], hidden: Array, state: State) -> None:
+        self.segments, self.hidden, self.state = segments, hidden, state
         self._bases: dict[str, Array] = {}
         self._latest_restriction: tuple[frozenset[str], Snapshot] | None = None
 
@@ -32,7 +33,7 @@ class Snapshot:
         """Leave out some documents or entities, as if they had never been added."""
         hidden = self.hidden.copy()
         hidden[numbers] = True
-        return Snapshot(self.segments, hidden)
+        return Snapshot(self.segments, hidden, self.state)
 
     def without_overruled_guesses(self) -> "Snapshot":
         """Leave out the linker's own labels of any name that a person has labelled."""
@@ -204,12 +205,15 @@ class Snapshot:
     @cached_property
     def _allowed(self) -> list[dict[str, Array | None]]:
         """For each segment, which names and contexts a search may return; None stands for all."""
-        if np.count_nonzero(self.hidden) <= _FILTER_FIRST_SHARE * len(self.hidden):
+        if np.count_nonzero(self.hidden) <= _FILTER_FIRST_SHARE * len(self.hidden) and not self.state.two_towers:
             return [{"names": None, "contexts": None}] * len(self.segments)
         masks: list[dict[str, Array | None]] = []
         for segment in self.segments:
             living = np.diff(offsets(self.visible(segment.arrays["rows"]))[segment.arrays["name_rows"]]) > 0
-            both = {"names": living, "contexts": self.visible(segment.arrays["contexts"])}
+            contexts = segment.arrays["contexts"]
+            # Model F searches one row for each entity, and no mentions.
+            searched = (contexts["document"] == NIL) | (not self.state.two_towers)
+            both = {"names": living, "contexts": self.visible(contexts) & searched}
             masks.append({name: None if mask.all() else mask for name, mask in both.items()})
         return masks
 

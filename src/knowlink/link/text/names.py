@@ -119,9 +119,9 @@ def read_name(text: str) -> Name:
     return Name(text, " ".join([word.plain for word in words]), key, bag, word_bits, number_bits)
 
 
-def with_case(name: Name) -> str:
-    """Return the plain form with its capitals, by which a cased model knows a proper name. Shouting is undone."""
-    if _IS_UNSPACED.search(name.plain):
+def spoken(name: Name, cased: bool) -> str:
+    """Return what an encoder reads: the plain form, with capitals for a cased model, though not in shouting."""
+    if not cased or _IS_UNSPACED.search(name.plain):
         return name.plain
     words = _WORD.findall(unicodedata.normalize("NFKC", name.text[:MAX_NAME_CHARACTERS]))
     return " ".join(word.title() if len(word) > 4 and word.isupper() else word for word in words) or name.plain

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 import regex
 
+from knowlink.encode.layout import Excerpt
 from knowlink.link.text.abbreviations import Abbreviations, likely_synonyms
 
 # A full stop after one or two letters, or before a small letter, more likely ends an abbreviation.
@@ -54,8 +55,8 @@ class Wording(NamedTuple):
 class Reading:
     """One text, with its sentences and abbreviations found once for all its mentions."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, title: str | None = None) -> None:
+        self.text, self.title = text, title or ""
         self.bounds = sentence_bounds(text)
         self.abbreviations = Abbreviations(text)
 
@@ -100,10 +101,15 @@ class Site(msgspec.Struct, gc=False):
         return self.start - self.reading.bounds[self.sentences.start] <= 1
 
     @property
-    def window(self) -> tuple[str, int, int]:
+    def window(self) -> Excerpt:
         """The span's sentences, and its offsets in them."""
         offset = self.reading.bounds[self.sentences.start]
-        return self.reading.sentences(self.sentences), self.start - offset, self.end - offset
+        return Excerpt(self.reading.sentences(self.sentences), self.start - offset, self.end - offset)
+
+    @property
+    def surroundings(self) -> Excerpt:
+        """The text to either side, whatever its sentences, with the document's title."""
+        return Excerpt.around(self.reading.text, self.start, self.end, self.reading.title)
 
     @property
     def topic(self) -> range:

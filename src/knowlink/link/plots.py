@@ -1,0 +1,36 @@
+"""Draw an evaluation. This needs the `plot` extra."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from knowlink.data.errors import InputError
+from knowlink.formats.files import PathLike, writing
+
+FORMATS = ("svg", "png", "pdf")
+
+
+def picture_format(path: PathLike) -> str:
+    """Return the format that a file's name asks for."""
+    if (format := Path(path).suffix.lower()[1:]) not in FORMATS:
+        raise InputError(f"a plot's name must end in one of: {', '.join(FORMATS)}", str(path))
+    return format
+
+
+def plot_evaluation(figures: Mapping[str, Any], path: PathLike) -> None:
+    """Plot the reliability, and the precision against coverage, of what `Linker.evaluate` returned."""
+    format, figure = picture_format(path), Figure((9, 4), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    figures = figures if figures["mentions"] else figures["indexed"]
+    bins, points = figures["reliability"], figures["coverage"]
+    stated, true = ([each[key] for each in bins] for key in ("probability", "right"))
+    left.plot([0, 100], [0, 100], ":", color="grey")
+    left.plot(stated, true)
+    left.scatter(stated, true, [10 + 400 * each["mentions"] / figures["mentions"] for each in bins])
+    left.set(title="Reliability", xlabel="Stated probability (%); area shows how many", ylabel="Right (%)")
+    right.plot([each["coverage"] for each in points], [each["precision"] for each in points], marker=".")
+    right.set(title="Precision against coverage", xlabel="Answers kept, surest first (%)", ylabel="Right (%)")
+    with writing(path) as stream:
+        figure.savefig(stream, format=format)

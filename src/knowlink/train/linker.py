@@ -1,0 +1,182 @@
+"""Train the linker's encoder."""
+
+import logging
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+import transformers
+from tokenizers import Tokenizer
+
+from knowlink.data import progress
+from knowlink.data.documents import is_english
+from knowlink.data.errors import InputError, KnowlinkError
+from knowlink.encode import export
+from knowlink.encode.encoder import Encoder
+from knowlink.encode.layout import MARKERS, plain
+from knowlink.encode.manifest import MANIFEST
+from knowlink.formats import DocumentSource, EntitySource, documents_in, entities_in
+from knowlink.formats.files import PathLike
+from knowlink.train import output
+from knowlink.train.encoder_lesson import EncoderLesson, Setup
+from knowlink.train.fast import Fast
+from knowlink.train.loop import Loop, new_accelerator
+from knowlink.train.material import Material
+from knowlink.train.published import Published
+from knowlink.train.saving import save_encoder
+from knowlink.train.settings import Settings
+from knowlink.train.tower import load_encoder
+
+REPORT = "training.json"
+
+_BATCH_TOKENS = {"cpu": {"fast": 1536, "published": 4096}, "cuda": {"fast": 8192, "published": 32768}}
+_TOKENS_A_MINUTE = {"cpu": 100_000, "cuda": 3_000_000}
+
+logger = logging.getLogger(__name__)
+
+
+def train_encoder(
+    path: PathLike,
+    kb: EntitySource | None = None,
+    corpus: DocumentSource | None = None,
+    *,
+    dev: DocumentSource | None = None,
+    encoder: PathLike | None = None,
+    lang: str | None = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train an encoder for `Linker.build` or `Linker.reencode`, and return the report that is saved with it.
+
+    If a run is interrupted, the same call goes on from its last checkpoint.
+
+    Args:
+        path: The folder to save it in.
+        kb: The knowledge base. With `method="fast"`, its aliases alone are enough to train on.
+        corpus: Labelled documents.
+        dev: Labelled documents that choose the checkpoint. By default a tenth of the corpus is held out.
+        encoder: The Hugging Face model to start from. The default is the one that `Linker.build` would choose.
+        lang: The language of all the text, if it has only one.
+        overwrite: Replace a trained encoder, or an unfinished run with other settings.
+        **settings: Any of `knowlink.train.settings.Settings`, such as `method`, `minutes`, `steps` and `seed`.
+    """
+    started, target = time.monotonic(), Path(path).expanduser().resolve()
+    try:
+        chosen = msgspec.convert(settings, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"bad setting: {error}") from None
+    output.check_target(target, MANIFEST, overwrite)
+    material = Material(entities_in(kb), documents_in(corpus), None if dev is None else documents_in(dev))
+    if not material.entities:
+        raise InputError("nothing to train on: give a knowledge base, or a corpus with labelled mentions")
+    languages = {is_english(each.lang) if each.lang else None: each for each in material.documents}
+    name = os.fspath(encoder or export.default_encoder(is_english(lang) if lang else languages.keys() == {True}))
+    source, exported, accelerator = export.model_folder(name), export.encoder_folder(name), new_accelerator()
+
+    with ExitStack() as stack:
+        stack.enter_context(_quiet())
+        start = stack.enter_context(closing(Encoder(exported)))
+        if start.manifest.english_only and False in languages:
+            foreign = languages[False]
+            raise foreign.error(f"its lang is {foreign.lang!r}, but the encoder is for English only; use --lang mul")
+        lesson, tokenizer = _lesson(material, chosen, start, source, accelerator.device.type)
+        if accelerator.is_main_process:
+            identity = msgspec.json.encode([chosen, name, start.manifest.references, material.digest()])
+            stack.enter_context(output.drafting(target, identity, MANIFEST, overwrite))
+        accelerator.wait_for_everyone()
+        draft = output.draft_of(target)
+        standing = Loop(lesson, chosen, accelerator, draft / output.CHECKPOINT, started + 60 * chosen.minutes).run()
+        first, best = standing.evaluations[0], standing.best
+        improved = best.step > 0
+        report = {
+            "method": chosen.method,
+            "encoder": name,
+            "improved": improved,
+            "steps": standing.total,
+            "best_step": best.step,
+            "before": first.figures,
+            "after": max(standing.evaluations[1:], key=lambda each: each.figures["score"]).figures,
+            "evaluations": [{"step": each.step} | each.figures for each in standing.evaluations],
+            "settings": msgspec.to_builtins(chosen),
+        }
+        if accelerator.is_main_process:
+            with progress.task("Saving"):
+                _save(lesson, tokenizer, start, source, exported, material, improved, draft / output.RESULT)
+            report["minutes"] = round((time.monotonic() - started) / 60, 2)
+            (draft / output.RESULT / REPORT).write_bytes(msgspec.json.format(msgspec.json.encode(report)))
+            if not improved:
+                logger.warning("training did not beat the starting encoder on dev, so that one is kept")
+    accelerator.wait_for_everyone()
+    return report
+
+
+def _lesson(
+    material: Material, settings: Settings, start: Encoder, source: Path, device: str
+) -> tuple[EncoderLesson, Any]:
+    """Set the method up, and return it with the tokenizer to save."""
+    fast = settings.method == "fast"
+    if "window" not in start.manifest.views:
+        raise KnowlinkError(f"{source}: training cannot start from a {start.manifest.method} encoder")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    if not fast:
+        tokenizer.add_tokens(list(MARKERS), special_tokens=True)
+
+    def model() -> Any:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(settings.seed)
+            loaded = load_encoder(source, settings.layers)
+            if len(tokenizer) > (words := len(loaded.get_input_embeddings().weight)):
+                table = loaded.resize_token_embeddings(len(tokenizer), mean_resizing=False).weight.data
+                table[words:] = table[:words].mean(dim=0) + 0.1 * table[words:]
+            return loaded
+
+    batch = settings.batch_tokens or _BATCH_TOKENS[device]["fast" if fast else "published"]
+    tokens = settings.steps * batch if settings.steps else settings.minutes * _TOKENS_A_MINUTE[device]
+    backend = plain(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()))
+    lesson = (Fast if fast else Published)(Setup(material, settings, start, model, backend, batch, tokens))
+    if not lesson.enough_steps:
+        needs = "an entity with two names, or labelled mentions" if fast else "labelled mentions that can be paired"
+        raise InputError(f"nothing to train on: {settings.method} needs {needs}")
+    if not lesson.can_be_scored:
+        raise InputError("nothing to judge training by: give --dev, with other documents that mention known entities")
+    return lesson, tokenizer
+
+
+def _save(
+    lesson: EncoderLesson,
+    tokenizer: Any,
+    start: Encoder,
+    source: Path,
+    exported: Path,
+    material: Material,
+    improved: bool,
+    folder: Path,
+) -> None:
+    if improved or not isinstance(lesson, Fast):
+        save_encoder(lesson, tokenizer, start.manifest, {*start.seen, *material.fingerprints}, folder)
+        return
+    load_encoder(source).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    for file in start.manifest.files():
+        shutil.copyfile(exported / file, folder / file)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Keep transformers' own bars and notes out of the run's."""
+    logs = transformers.utils.logging
+    level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()
+    logs.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logs.set_verbosity(level)
+        if bars:
+            logs.enable_progress_bar()

@@ -1,0 +1,76 @@
+"""A run's folder: a draft that holds the checkpoint, and then the finished encoder."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from knowlink.data.errors import KnowlinkError
+
+CHECKPOINT = "checkpoint.safetensors"
+RESULT = "result"
+
+_IDENTITY = "run.json"
+
+
+def draft_of(target: Path) -> Path:
+    """Name the folder in which a run works."""
+    return target.with_name(f"{target.name}.unfinished")
+
+
+def check_target(target: Path, mark: str, overwrite: bool) -> None:
+    """Refuse a place that holds anything but an earlier result, which the file `mark` shows, to be overwritten."""
+    if (target / mark).is_file():
+        if not overwrite:
+            raise KnowlinkError(f"{target}: a trained model is already here; use --overwrite to replace it")
+    elif target.exists() and (target.is_file() or any(target.iterdir())):
+        raise KnowlinkError(f"{target}: this exists and is no trained model; choose a new or an empty folder")
+
+
+@contextmanager
+def drafting(target: Path, identity: bytes, mark: str, overwrite: bool) -> Iterator[None]:
+    """Hold the draft for one run, and publish its RESULT folder if the block succeeds.
+
+    A draft with the same `identity` keeps its checkpoint, so that the same command goes on from there.
+    """
+    draft = draft_of(target)
+    if draft.exists() and not (draft / _IDENTITY).exists() and (draft.is_file() or any(draft.iterdir())):
+        raise KnowlinkError(f"{draft}: this is in the way of the run's checkpoints; move it")
+    draft.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (draft / _IDENTITY).touch()
+    try:
+        lock = FileLock(draft / "lock", blocking=False).acquire()
+    except Timeout:
+        raise KnowlinkError(f"{target}: another run is training this") from None
+    with lock:
+        if (draft / CHECKPOINT).exists() and (draft / _IDENTITY).read_bytes() != identity and not overwrite:
+            cause = "an unfinished run with other data or settings is here; repeat its command, or use --overwrite"
+            raise KnowlinkError(f"{draft}: {cause}")
+        if (draft / _IDENTITY).read_bytes() != identity:
+            (draft / CHECKPOINT).unlink(missing_ok=True)
+            (draft / _IDENTITY).write_bytes(identity)
+        shutil.rmtree(draft / RESULT, ignore_errors=True)
+        try:
+            yield
+        except BaseException:
+            if not (draft / CHECKPOINT).exists():
+                shutil.rmtree(draft, ignore_errors=True)
+            raise
+        _publish(draft / RESULT, target, mark)
+    shutil.rmtree(draft, ignore_errors=True)
+
+
+def _publish(result: Path, target: Path, mark: str) -> None:
+    """Move the result into place. Files that the user keeps beside an earlier one stay."""
+    # A model can give away the text that it was trained on.
+    result.chmod(0o700)
+    if not target.exists():
+        result.rename(target)
+        return
+    target.chmod(0o700)
+    # Empty, the mark says that this is a result, yet nothing can load it while old and new files are mixed.
+    (target / mark).write_bytes(b"")
+    shutil.copytree(result, target, dirs_exist_ok=True, ignore=shutil.ignore_patterns(mark))
+    shutil.copyfile(result / mark, target / mark)

@@ -1,0 +1,54 @@
+"""What a run can be told. Nothing here needs torch."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from knowlink.encode.manifest import Pooling
+
+Method = Literal["fast", "moleman", "model-f"]
+Precision = Literal["auto", "bf16", "fp32"]
+Count = Annotated[int, Meta(ge=1)]
+
+
+class Schedule(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """How the loop runs.
+
+    Attributes:
+        minutes: The most time to take. The first steps are timed, which turns it into a number of steps.
+        steps: The exact number of steps, whatever the time.
+        precision: `auto` is bf16 where the hardware has it.
+        learning_rate: The peak rate of the encoder's layers. By default it follows from their width.
+    """
+
+    minutes: Annotated[float, Meta(gt=0, le=1e6)] = 30
+    steps: Count | None = None
+    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+    precision: Precision = "auto"
+    learning_rate: Annotated[float, Meta(gt=0, le=1)] | None = None
+
+
+class Settings(Schedule, kw_only=True):
+    """How the linker's encoder is trained.
+
+    Attributes:
+        epochs: The most passes over the data; on little data, training ends before its minutes are up.
+        batch_tokens: About how many tokens a step reads. By default it suits the method and the device.
+        layers: Keep only the encoder's first layers.
+        descriptions: Whether descriptions are trained on as pseudo-mentions. Model F always needs them.
+        rounds: For the published methods: each round after the first mines hard negatives.
+        max_pairs: For MOLEMAN: the most pairs of one entity's mentions in an epoch.
+        nearest_positives: For MOLEMAN: later rounds pair a mention with its entity's nearest other.
+        pooling: For the published methods: the marked `span`'s mean, or the `first` token.
+    """
+
+    method: Method = "fast"
+    epochs: Annotated[float, Meta(gt=0, le=1e6)] = 5
+    batch_tokens: Annotated[int, Meta(ge=256, le=2**22)] | None = None
+    layers: Count | None = None
+    descriptions: bool = True
+    rounds: Annotated[int, Meta(ge=1, le=20)] = 2
+    max_pairs: Count = 32
+    nearest_positives: bool = False
+    pooling: Pooling = "span"

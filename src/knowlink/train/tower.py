@@ -1,0 +1,120 @@
+"""An unmodified Hugging Face encoder, made cheap to train."""
+
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed
+from torch.nn import functional
+from transformers import AutoModel
+
+from knowlink.data.arrays import Array, expand, offsets
+from knowlink.data.errors import KnowlinkError
+
+TOKEN_TYPES = 4
+
+# On a CPU, a further pass costs about as much as this many padded tokens. A GPU would rather pad.
+_PADDING_A_PASS = {"cpu": 96, "cuda": 4096}
+_RATE_TIMES_WIDTH = 0.05
+_WORD_RATE = 3
+
+
+def load_encoder(folder: Path, layers: int | None = None) -> Any:
+    """Load a model's encoder in float32, perhaps only its first layers."""
+    try:
+        options = {"use_safetensors": True, "trust_remote_code": False, "dtype": torch.float32}
+        model = AutoModel.from_pretrained(folder, **options)
+        if layers and layers < model.config.num_hidden_layers:
+            kinds = {"layer_types": model.config.layer_types[:layers]} if hasattr(model.config, "layer_types") else {}
+            model = AutoModel.from_pretrained(folder, num_hidden_layers=layers, **kinds, **options)
+    except Exception as error:  # A damaged or unsuitable model can fail anywhere in transformers.
+        raise KnowlinkError(f"{folder}: cannot load the model: {error!r:.300}") from error
+    if model.config.is_encoder_decoder:
+        raise KnowlinkError(f"{folder}: an encoder-decoder model cannot be trained; choose an encoder such as BERT")
+    return model
+
+
+class Tower(torch.nn.Module):  # type: ignore[misc]
+    """Gives each token's state.
+
+    Only the words in `vocabulary` are trained, as changes to a frozen table: most of a multilingual model's weights
+    are words that the data never uses. There is no dropout, which costs a quarter of a step on a CPU.
+    """
+
+    def __init__(self, model: Any, vocabulary: Array) -> None:
+        super().__init__()
+        self.model, words = model, model.get_input_embeddings().weight.requires_grad_(False)
+        self.width: int = model.config.hidden_size
+        rows = torch.zeros(len(words), dtype=torch.long)
+        rows[vocabulary] = torch.arange(1, len(vocabulary) + 1)
+        self.register_buffer("rows", rows)
+        self.changes = torch.nn.Parameter(torch.zeros(len(vocabulary) + 1, words.shape[1]))
+        self.types = torch.nn.Parameter(torch.zeros(TOKEN_TYPES, words.shape[1]))
+
+    def train(self, mode: bool = True) -> "Tower":
+        """Stay without dropout."""
+        return super().train(False)
+
+    def parameter_groups(self, rate: float | None) -> list[dict[str, Any]]:
+        """Group the weights for the optimiser. A word is seen seldom, so it learns faster."""
+        rate = rate or _RATE_TIMES_WIDTH / self.width * min(1, 384 / self.width)
+        layers = [weight for weight in self.model.parameters() if weight.requires_grad]
+        return [{"params": layers, "lr": rate}, {"params": [self.changes, self.types], "lr": _WORD_RATE * rate}]
+
+    def forward(self, ids: Sequence[list[int]], types: Sequence[list[int]] | None = None) -> Tensor:
+        """Encode some sequences, and return the states of all their tokens in a row: (tokens, width).
+
+        Each process encodes its share, and gets every state. So each computes the whole batch's loss, and only its
+        own share's gradients, which are scaled up to undo the averaging over processes.
+        """
+        rank, processes = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+        device, lengths = self.rows.device, np.fromiter(map(len, ids), np.int64, len(ids))
+        bounds, flat = offsets(lengths), _flat(ids, device)
+        embedded = self.model.get_input_embeddings()(flat) + functional.embedding(self.rows[flat], self.changes, 0)
+        if types:
+            embedded = embedded + functional.embedding(_flat(types, device), self.types)
+        places, parts = [np.empty(0, np.int64)], [embedded.new_zeros(0, self.width)]
+        for members in _passes(lengths, np.argsort(-lengths, kind="stable")[rank::processes], device.type):
+            columns = np.arange(lengths[members[0]])
+            real = columns < lengths[members, None]
+            padded = torch.as_tensor(bounds[members, None] + columns * real, device=device)
+            mask = torch.as_tensor(real, device=device)
+            hidden = self.model(inputs_embeds=functional.embedding(padded, embedded), attention_mask=mask.long())[0]
+            places.append(expand(bounds[members], lengths[members])[1])
+            parts.append(hidden[mask].float())
+        where = torch.as_tensor(np.concatenate(places), device=device)
+        states = embedded.new_zeros(len(flat), self.width).index_copy(0, where, torch.cat(parts))
+        if processes == 1:
+            return states
+        distributed.all_reduce(whole := states.detach().clone())
+        return whole + processes * (states - states.detach())
+
+    def finished(self) -> Any:
+        """Fold the changes into the model's own words, and return the model."""
+        with torch.no_grad():
+            self.model.get_input_embeddings().weight.add_(self.changes[self.rows])
+            self.changes.zero_()
+        return self.model
+
+
+def pool(states: Tensor, firsts: Array, counts: Array) -> Tensor:
+    """Average some ranges of states: (ranges, width)."""
+    members, starts = (torch.as_tensor(a, device=states.device) for a in (expand(firsts, counts)[1], offsets(counts)))
+    return functional.embedding_bag(members, states, starts[:-1], mode="mean")
+
+
+def _flat(rows: Sequence[list[int]], device: torch.device) -> Tensor:
+    return torch.as_tensor(np.fromiter(chain.from_iterable(rows), np.int64), device=device)
+
+
+def _passes(lengths: Array, longest_first: Array, device: str) -> list[Array]:
+    """Split sequences into passes of like length."""
+    starts, padding, sizes = [0], 0, lengths[longest_first].tolist()
+    for place, size in enumerate(sizes):
+        if (padding := padding + sizes[starts[-1]] - size) > _PADDING_A_PASS[device]:
+            starts.append(place)
+            padding = 0
+    return np.split(longest_first, starts[1:]) if sizes else []

@@ -1,0 +1,119 @@
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+from helpers import ROOT, write
+
+torch = pytest.importorskip("torch", reason="needs the train extra")
+pytest.importorskip("accelerate", reason="needs the train extra")
+
+from safetensors.torch import load_file  # noqa: E402
+
+from knowlink import KnowlinkError  # noqa: E402
+from knowlink.train import loop  # noqa: E402
+from knowlink.train.settings import Schedule  # noqa: E402
+
+
+class Line(loop.Lesson):
+    """Moves one weight toward 1, and is scored by its nearness to `goal`."""
+
+    def __init__(self, goal=1.0, pause=0.0):
+        super().__init__()
+        self.weight, self.goal, self.pause = torch.nn.Parameter(torch.zeros(1, 1)), goal, pause
+        self.enough_steps, self.types = 10**6, set()
+
+    def parameter_groups(self):
+        return [{"params": [self.weight], "lr": 0.004}]
+
+    def forward(self, step):
+        time.sleep(self.pause)
+        product = self.weight @ torch.ones(1, 1)
+        self.types.add(product.dtype)
+        return (product.float() - 1).abs().sum()
+
+    def evaluate(self):
+        return {"score": -abs(self.weight.item() - self.goal)}
+
+
+def run(lesson, folder, seconds=600, **schedule):
+    checkpoint, deadline = folder / "checkpoint", time.monotonic() + seconds
+    return loop.Loop(lesson, Schedule(**schedule), loop.new_accelerator(), checkpoint, deadline).run()
+
+
+def test_the_best_checkpoint_is_kept_rather_than_the_last(tmp_path):
+    standing = run(lesson := Line(goal=0.5), tmp_path, steps=600, precision="fp32")
+    assert [each.step for each in standing.evaluations] == [0, 150, 300, 450, 600]
+    assert standing.best.step == 150
+    assert lesson.evaluate() == standing.best.figures
+
+
+def test_minutes_become_steps_that_a_resumed_run_keeps(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_SECONDS_TO_SAVE", 0)
+    total = run(Line(pause=0.01), tmp_path, seconds=1).total
+    assert 1 < total <= 100
+    assert run(Line(), tmp_path, seconds=1000).total == total
+
+
+@pytest.mark.parametrize(("precision", "expected"), [("bf16", torch.bfloat16), ("fp32", torch.float32)])
+def test_precision(tmp_path, precision, expected):
+    run(lesson := Line(), tmp_path, steps=2, precision=precision)
+    assert lesson.types == {expected}
+
+
+def test_a_loss_that_is_no_number_stops_the_run(tmp_path):
+    (lesson := Line()).forward = lambda step: lesson.weight.sum() * torch.nan
+    with pytest.raises(KnowlinkError, match="not a number"):
+        run(lesson, tmp_path, steps=2)
+
+
+def interrupt(monkeypatch, at):
+    step = loop.Loop._step
+
+    def failing(self):
+        if self._standing.step == at:
+            raise KeyboardInterrupt
+        step(self)
+
+    monkeypatch.setattr(loop, "_SECONDS_A_CHECKPOINT", 0)
+    monkeypatch.setattr(loop.Loop, "_step", failing)
+
+
+@pytest.mark.parametrize(("method", "at"), [("fast", 11), ("moleman", 26), ("model-f", 20)])
+def test_a_resumed_run_equals_an_unbroken_one(train, tmp_path, monkeypatch, caplog, method, at):
+    options = {"method": method, "steps": 30, "batch_tokens": 4096 if method == "fast" else 1024}
+    unbroken = train(tmp_path / "unbroken", **options)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt(patch, at)
+        train(tmp_path / "resumed", **options)
+    assert not (tmp_path / "resumed").exists()
+    with pytest.raises(KnowlinkError, match="other data or settings"):
+        train(tmp_path / "resumed", **options, seed=1)
+    with caplog.at_level("INFO", "knowlink.train"):
+        resumed = train(tmp_path / "resumed", **options)
+    assert f"resuming at step {at} of 30" in caplog.text
+    assert resumed["evaluations"] == unbroken["evaluations"]
+    assert resumed["best_step"] == 30
+    for file in ("model.safetensors", "heads.safetensors", "model.onnx"):
+        assert (tmp_path / "resumed" / file).read_bytes() == (tmp_path / "unbroken" / file).read_bytes()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["resumed", "unbroken"]
+
+
+def test_the_seed_decides_the_batches(train, tmp_path):
+    first, second = (train(tmp_path / str(seed), steps=8, seed=seed)["after"] for seed in (0, 1))
+    assert first != second
+
+
+def test_two_processes_give_the_gradients_of_one(world, tiny, tmp_path):
+    files = [write(tmp_path / f"{name}.jsonl", getattr(world, name)) for name in ("kb", "train", "dev")]
+    launcher = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--rdzv-backend=c10d"]
+    for count, prefix in (1, []), (2, [*launcher, "--rdzv-endpoint=127.0.0.1:0", "--nproc-per-node=2"]):
+        script = [ROOT / "tests/train/gradients.py", tmp_path / str(count), tiny, *files]
+        subprocess.run([sys.executable, *prefix, *script], check=True, timeout=300)
+    for method in ("fast", "moleman", "model-f"):
+        one, two = (load_file(tmp_path / str(count) / f"{method}.gradients") for count in (1, 2))
+        assert one.keys() == two.keys()
+        assert any(name.startswith("tower.model") and value.abs().max() > 1e-3 for name, value in one.items())
+        torch.testing.assert_close(one, two, atol=2e-5, rtol=1e-3)
+        assert json.loads((tmp_path / "2" / method / "training.json").read_text())["steps"] == 3
