@@ -18,12 +18,18 @@ def parser(description: str, sets: list[str]) -> argparse.ArgumentParser:
     return options
 
 
-def build(folder: Path, index: Path, lang: str | None = None) -> Linker:
-    """Index a set's knowledge base, if it has one, and its train split, calibrating on dev."""
+def sources(folder: Path) -> tuple[Path | None, Path, Path]:
+    """Return a set's knowledge base, if it has one, its train split and its dev split."""
     kb, corpus, dev = (folder / f"{name}.jsonl.gz" for name in ("kb", "train", "dev"))
-    return Linker.build(index, kb if kb.exists() else None, corpus, dev=dev, lang=lang, overwrite=True)
+    return kb if kb.exists() else None, corpus, dev
 
 
-def cached(folder: Path, index: Path, lang: str | None = None) -> Linker:
+def build(folder: Path, index: Path, lang: str | None = None, encoder: Path | None = None) -> Linker:
+    """Index a set's knowledge base and train split, calibrating on dev."""
+    kb, corpus, dev = sources(folder)
+    return Linker.build(index, kb, corpus, dev=dev, lang=lang, encoder=encoder, overwrite=True)
+
+
+def cached(folder: Path, index: Path, lang: str | None = None, encoder: Path | None = None) -> Linker:
     """Open a set's index, building it first if it is not there."""
-    return Linker.open(index) if index.exists() else build(folder, index, lang)
+    return Linker.open(index) if index.exists() else build(folder, index, lang, encoder)

@@ -29,9 +29,20 @@ def test_variants_and_abbreviations_join_across_documents_but_numbers_part(clini
 def test_a_lower_likeness_joins_more(clinic):
     notes = [doc("He has [kidney failure]."), doc("She has [renal failure]."), doc("It was [sunny].")]
     assert len(clinic.discover(notes, likeness=0.99)) == 3
-    assert groups(clinic.discover(notes, likeness=0.7)) == {frozenset(["kidney failure", "renal failure"]), frozenset(["sunny"])}
+    assert groups(clinic.discover(notes, likeness=0.7)) == {
+        frozenset(["kidney failure", "renal failure"]),
+        frozenset(["sunny"]),
+    }
     with pytest.raises(InputError, match="likeness"):
         clinic.discover(notes, likeness=float("nan"))
+
+
+def test_a_new_name_that_is_linked_with_doubt_is_proposed_beside_its_nearest(clinic):
+    note = doc("He takes [warfarine].")
+    (answer,) = clinic.link(note).mentions
+    assert clinic.discover([note], below=answer.probability - 0.01) == []
+    assert clinic.discover([note], below=1)[0].extra["nearest"]["entity"] == answer.entity == "warfarin"
+    assert clinic.discover([doc("He takes [warfarin].")], below=1) == []
 
 
 def test_a_persons_nil_counts_and_nothing_gives_nothing(clinic):

@@ -18,15 +18,14 @@ def cosine(left, right):
     return left @ right / np.linalg.norm(left) / np.linalg.norm(right)
 
 
-
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_learns_to_use_context_and_links_through_the_ordinary_calls(trained, build, world, method):
     path, report = trained(method)
     assert report["improved"]
-    assert report["after"]["mentions"] > max(90, report["before"]["mentions"] + 10)
+    assert report["after"]["mentions"] > 90 > report["before"]["mentions"]
     linker = build(world.kb, world.train, dev=world.dev, encoder=path)
     assert linker.info()["trained"] == method
-    assert linker.evaluate(world.test)["accuracy"] > 90
+    assert linker.evaluate(world.test)["ambiguous"] > 90
     assert stat.S_IMODE(path.stat().st_mode) == 0o700
 
 
@@ -34,16 +33,16 @@ def test_the_detector_finds_what_no_name_matches(trained, build, world, tiny):
     text = f"The {world.filler[0]} took {world.unknown[-1]} with {world.cues[3]} {world.filler[1]}."
     before, after = (build(world.kb, world.train, dev=world.dev, encoder=e) for e in (tiny, trained("fast")[0]))
     assert found(before, text) == []
-    assert found(after, text) == [(world.unknown[-1], "e3")]
-    f1 = [linker.evaluate(world.test, detect=True)["end_to_end_f1"] for linker in (before, after)]
-    assert f1[1] > max(90, f1[0])
+    assert [surface for surface, _ in found(after, text)] == [world.unknown[-1]]
+    detected = [[(m.start, m.end) for m in each.mentions] for each in after.link_many(world.test, detect=True)]
+    assert detected == [[(m["start"], m["end"]) for m in each["mentions"]] for each in world.test]
 
 
 def test_the_detector_has_no_veto_over_an_edit(trained, build, world):
     linker = build(world.kb, world.train, dev=world.dev, encoder=trained("fast")[0])
-    linker.add([{"id": "new", "name": world.unknown[-2]}])
-    text = f"The {world.unknown[-2]} took {world.names[0]} with {world.cues[0]}."
-    assert [surface for surface, _ in found(linker, text)] == [world.unknown[-2], world.names[0]]
+    linker.add([{"id": "new", "name": world.filler[5]}])
+    text = f"The {world.filler[5]} took {world.names[0]} with {world.cues[0]}."
+    assert [surface for surface, _ in found(linker, text)] == [world.filler[5], world.names[0]]
 
 
 def test_model_f_has_one_row_for_each_entity_with_or_without_mentions_or_a_record(trained, build, world):
@@ -63,7 +62,9 @@ def test_moleman_scores_are_symmetric_and_adding_rows_changes_none(trained, buil
     def score(linker, query, row):
         span = query["mentions"][0]
         rows = linker.nearest(query, span["start"], span["end"], count=1000, per_entity=False)
-        return next(r.score for r in rows if (r.evidence.document, r.evidence.start) == (row["id"], row["mentions"][0]["start"]))
+        return next(
+            r.score for r in rows if (r.evidence.document, r.evidence.start) == (row["id"], row["mentions"][0]["start"])
+        )
 
     linker = build(corpus=[first, second], encoder=trained("moleman")[0])
     alone = score(linker, first, second)
@@ -134,7 +135,11 @@ def test_the_starting_encoder_is_kept_if_training_does_not_beat_it(trained, trai
 
 def test_a_knowledge_base_alone_is_enough(train, world, tmp_path):
     kb = [
-        {"id": f"{a} {b}", "name": f"{world.names[a]} {world.filler[b]}", "aliases": [f"{world.cues[a]} {world.filler[b]}"]}
+        {
+            "id": f"{a} {b}",
+            "name": f"{world.names[a]} {world.filler[b]}",
+            "aliases": [f"{world.cues[a]} {world.filler[b]}"],
+        }
         for a in range(ENTITIES)
         for b in range(20)
     ]

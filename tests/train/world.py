@@ -12,9 +12,10 @@ class World:
 
     def __init__(self):
         words = iter(invented_names(400))
-        self.names, self.cues, self.short, self.filler, self.unknown = (
-            [next(words) for _ in range(count)] for count in (ENTITIES, ENTITIES, ENTITIES // 2, 20, 200)
+        self.names, self.cues, self.short, self.filler, self.odd = (
+            [next(words) for _ in range(count)] for count in (ENTITIES, ENTITIES, ENTITIES // 2, 20, 15)
         )
+        self.unknown = random.Random(0).sample([f"{a} {b}" for a in self.odd for b in self.odd if a < b], 100)
         self.kb = [
             {"id": f"e{n}", "name": name, "aliases": [f"{name} {self.filler[n]}"], "description": f"{cue} and {cue}"}
             for n, (name, cue) in enumerate(zip(self.names, self.cues, strict=True))
@@ -26,9 +27,13 @@ class World:
         for number in range(count):
             entities, sentences = rng.sample(range(ENTITIES), 3), []
             for n in entities:
-                # What follows "took" is a mention, whether or not anyone has seen it before.
-                name = rng.choices([self.names[n], self.short[n // 2], self.unknown[seed * 60 + rng.randrange(60)]], [2, 5, 1])[0]
-                sentences.append(f"The {rng.choice(self.filler)} took [{name}] with {self.cues[n]} {rng.choice(self.filler)}.")
+                # Each split has odd names of its own, which only the detector can find.
+                name = rng.choices(
+                    [self.names[n], self.short[n // 2], self.unknown[seed * 30 + rng.randrange(30)]], [2, 5, 1]
+                )[0]
+                sentences.append(
+                    f"The {rng.choice(self.filler)} took [{name}] with {self.cues[n]} {rng.choice(self.filler)}."
+                )
             documents.append(doc(" ".join(sentences), *(f"e{n}" for n in entities), id=f"{seed}-{number}"))
         return documents
 
@@ -47,7 +52,7 @@ def tiny_model(folder, family, world):
         trainer = trainers.BpeTrainer(vocab_size=600, special_tokens=specials, show_progress=False)
         tokenizer.train_from_iterator([each["text"] for each in world.train], trainer)
     else:
-        words = ["the", "took", "with", "and", ".", *world.names, *world.cues, *world.short, *world.filler]
+        words = ["the", "took", "with", "and", ".", *world.names, *world.cues, *world.short, *world.filler, *world.odd]
         pieces = [prefix + letter for prefix in ("", "##") for letter in "abcdefghijklmnopqrstuvwxyz[]/"]
         ids = {token: number for number, token in enumerate([*specials, *words, *pieces])}
         tokenizer = Tokenizer(models.WordPiece(ids, unk_token="<unk>"))

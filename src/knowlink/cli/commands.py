@@ -5,7 +5,7 @@ import os
 import sys
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -35,7 +35,9 @@ Snippets = Annotated[bool, Option("--snippets", help="Quote labelled text in the
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="JSON lines or plain text; - for standard input.")]
 Output = Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write JSON lines here.")]
 Format = Annotated[str | None, Option(metavar="NAME", help="jsonl, text (one document) or lines (one a line).")]
-Model = Annotated[str | None, Option(metavar="NAME|DIR", help="A trained encoder or a Hugging Face model, instead of the default.")]
+Model = Annotated[
+    str | None, Option(metavar="NAME|DIR", help="A trained encoder or a Hugging Face model, instead of the default.")
+]
 Lang = Annotated[str | None, Option(metavar="CODE", help="The text's language: en gets the English model.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
@@ -213,7 +215,9 @@ def train(
     minutes: Annotated[float, Option(metavar="N", help="The most time to take.")] = 30,
     steps: Annotated[int | None, Option(metavar="N", min=1, help="Take exactly this many steps instead.")] = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="Decides the batches.")] = 0,
-    precision: Annotated[Literal["auto", "bf16", "fp32"], Option(help="auto is bf16 where the hardware has it.")] = "auto",
+    precision: Annotated[
+        Literal["auto", "bf16", "fp32"], Option(help="auto is bf16 where the hardware has it.")
+    ] = "auto",
     setting: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="Another setting of docs/training.md. Repeatable.")
     ] = None,
@@ -225,7 +229,13 @@ def train(
         raise typer.BadParameter("give --corpus or --kb")
     if not all("=" in each for each in setting or ()):
         raise typer.BadParameter("--set takes NAME=VALUE")
-    settings = {"method": method, "minutes": minutes, "steps": steps, "seed": seed, "precision": precision}
+    settings: dict[str, Any] = {
+        "method": method,
+        "minutes": minutes,
+        "steps": steps,
+        "seed": seed,
+        "precision": precision,
+    }
     settings |= {name.replace("-", "_"): value for name, value in (each.split("=", 1) for each in setting or ())}
     if settings.keys() & {"path", "kb", "corpus", "dev", "encoder", "lang", "overwrite"}:
         raise typer.BadParameter("--set is only for settings that have no option of their own")
@@ -233,7 +243,9 @@ def train(
     # A terminal has a bar for this.
     if first_process and not sys.stderr.isatty():
         logging.getLogger("knowlink.train").setLevel(logging.INFO)
-    report = knowlink.train_encoder(out, kb, corpus, dev=dev, encoder=encoder, lang=lang, overwrite=overwrite, **settings)
+    report = knowlink.train_encoder(
+        out, kb, corpus, dev=dev, encoder=encoder, lang=lang, overwrite=overwrite, **settings
+    )
     if first_process:
         reports.training(out, report, json)
 
@@ -255,16 +267,19 @@ def discover(
     inputs: Inputs,
     output: Output = None,
     detect: Detect = False,
+    below: Annotated[
+        float, Option(metavar="P", help="Also take new names that are linked with a lower probability; 0 for only NIL.")
+    ] = 0.9,
     likeness: Annotated[
-        float | None, Option(metavar="COSINE", help="How near two names must be to be one entity's; higher splits more.")
-    ] = None,
+        float, Option(metavar="COSINE", help="How near two names must be to be one entity's; higher splits more.")
+    ] = 0.85,
     snippets: Annotated[bool, Option("--snippets", help="Quote each mention's sentence.")] = False,
     format: Format = None,
 ) -> None:
     """Group mentions that have no entity into proposed ones, for `add --kb`. A terminal shows the commonest."""
     _protect(output, index, inputs)
     documents = chain.from_iterable(knowlink.read_documents(each, format) for each in inputs)
-    proposed = _open(index).discover(documents, detect=detect, likeness=likeness, snippets=snippets)
+    proposed = _open(index).discover(documents, detect=detect, below=below, likeness=likeness, snippets=snippets)
     if output is None and sys.stdout.isatty():
         reports.proposals(proposed)
     else:

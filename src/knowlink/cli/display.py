@@ -28,7 +28,9 @@ class Bars:
 
     def __init__(self) -> None:
         columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()
-        self._bars = Progress(*columns, "{task.fields[note]}", console=Console(stderr=True), transient=True, redirect_stdout=False)
+        self._bars = Progress(
+            *columns, "{task.fields[note]}", console=Console(stderr=True), transient=True, redirect_stdout=False
+        )
 
     @contextmanager
     def __call__(self, description: str, total: int | None) -> Iterator[Advance]:
@@ -159,8 +161,10 @@ def facts(values: Mapping[str, Any], json: bool) -> None:
     """Show names and values."""
     if json:
         return as_json(values)
-    shown = {
-        name: "yes" * value if isinstance(value, bool) else f"{value:,}" if isinstance(value, int) else ", ".join(value) if isinstance(value, list) else value
-        for name, value in values.items()
-    }
-    return table([name, value or "-"] for name, value in shown.items())
+    return table([name, _fact(value) or "-"] for name, value in values.items())
+
+
+def _fact(value: object) -> object:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:,}" if isinstance(value, int) else ", ".join(value) if isinstance(value, list) else value

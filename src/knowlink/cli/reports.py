@@ -49,7 +49,12 @@ def training(out: Path, report: Mapping[str, Any], json: bool) -> None:
     if json:
         return as_json(report)
     before, after = report["before"], report["after"]
-    table([[text, before[key], after[key]] for key, text in _DEV_FIGURES.items() if key in before], "on dev", "before", "after")
+    table(
+        [[text, before[key], after[key]] for key, text in _DEV_FIGURES.items() if key in before],
+        "on dev",
+        "before",
+        "after",
+    )
     kept = f"the encoder of step {report['best_step']:,}" if report["improved"] else "the starting encoder"
     typer.echo(f"Saved {kept} in {out}, after {count(report['steps'], 'step')} and {report['minutes']:.1f} minutes.")
     if report["improved"]:
@@ -57,13 +62,17 @@ def training(out: Path, report: Mapping[str, Any], json: bool) -> None:
     return None
 
 
+def _nearest(proposal: Entity) -> str:
+    return "{name} ({score:.2f})".format_map(proposal.extra["nearest"]) if "nearest" in proposal.extra else ""
+
+
 def proposals(proposed: Sequence[Entity]) -> None:
     """Show the commonest proposed entities."""
     rows = [
-        [each.extra["documents"], len(each.extra["mentions"]), each.name, "; ".join(each.aliases[:5])]
+        [each.extra["documents"], len(each.extra["mentions"]), each.name, "; ".join(each.aliases[:5]), _nearest(each)]
         for each in proposed[:_PROPOSALS_SHOWN]
     ]
     if rows:
-        table(rows, "documents", "mentions", "name", "also")
+        table(rows, "documents", "mentions", "name", "also", "nearest known")
     advice = " Write them all with -o FILE, review the file, and `add` it with --kb." if rows else ""
     typer.echo(f"Proposed {count(len(proposed), 'entity', 'entities')}.{advice}")

@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from hashlib import blake2b
 from pathlib import Path
-
 from typing import NamedTuple
 
 import numpy as np

@@ -86,7 +86,9 @@ class MarkedLayout:
         """Lay out mentions. The markers and the mention come first, then the title; the sides share the rest."""
         titles = self._tokenise([excerpt.title for excerpt in excerpts])
         laid = []
-        for excerpt, title, text in zip(excerpts, titles, self._tokenise([each.text for each in excerpts]), strict=True):
+        for excerpt, title, text in zip(
+            excerpts, titles, self._tokenise([each.text for each in excerpts]), strict=True
+        ):
             starts, ends = np.array(text.offsets, np.int64).reshape(-1, 2).T
             first = int((ends <= excerpt.start).sum())
             last, ids = max(first, int((starts < excerpt.end).sum())), text.ids
@@ -106,7 +108,9 @@ class MarkedLayout:
         for title, text in zip(titles, texts, strict=True):
             heading = title.ids[: max(_TITLE_TOKENS, self._room - len(text.ids))]
             body = text.ids[: self._room - len(heading)]
-            laid.append(self._joined(heading, body, DESCRIPTION_TYPES, range(len(self._opening + heading + self._middle))))
+            laid.append(
+                self._joined(heading, body, DESCRIPTION_TYPES, range(len(self._opening + heading + self._middle)))
+            )
         return laid
 
     def _tokenise(self, texts: list[str]) -> list[Encoding]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from knowlink.data import progress
 from knowlink.data.arrays import Array
-from knowlink.data.documents import Document, fingerprint
+from knowlink.data.documents import Candidate, Document, fingerprint
 from knowlink.data.entities import Entity
 from knowlink.encode.vectors import to_codes, widen
 from knowlink.link.rank.retrieval import name_vectors
@@ -18,27 +18,34 @@ from knowlink.link.text.names import Name, read_name
 from knowlink.link.text.sites import Reading, Site
 from knowlink.link.views import Views
 
-LIKENESS = 0.85
-
 _NEIGHBOURS = 16
 _CONTEXTS_A_NAME = 4
 
 
 class _Orphan(NamedTuple):
-    """A mention without an entity, and its document's id."""
+    """A mention without an entity, its document's id, and its best candidate."""
 
     document: str
     site: Site
+    nearest: Candidate | None
 
 
-def orphans(pairs: Iterable[tuple[Document, Document]]) -> Iterator[_Orphan]:
-    """From (given, linked) documents, yield the mentions that the linker, or a person, says have no entity."""
+def orphans(snapshot: Snapshot, pairs: Iterable[tuple[Document, Document]], below: float) -> Iterator[_Orphan]:
+    """From (given, linked) documents, yield the mentions that the linker, or a person, says have no entity.
+
+    An index whose labels nearly all had an entity seldom answers NIL, but gives a new entity's name to a near
+    one, with doubt. So a name that the index lacks counts too, if its probability is `below` a level.
+    """
     for given, linked in pairs:
         unlinkable = {(m.start, m.end) for m in given.mentions or () if m.is_gold and m.entity is None}
         mentions = list({(m.start, m.end): m for m in linked.mentions or ()}.values())
-        if any(wanted := [m.entity is None or (m.start, m.end) in unlinkable for m in mentions]):
-            sites = Reading(linked.text, linked.title).sites((m.start, m.end, m.type) for m in mentions)
-            yield from (_Orphan(linked.id, site) for site, kept in zip(sites, wanted, strict=True) if kept)
+        sites = Reading(linked.text, linked.title).sites((m.start, m.end, m.type) for m in mentions)
+        asked, names = snapshot.find("name_hashes", np.array([read_name(s.wording.name).hash for s in sites], np.int64))
+        known = set(asked[snapshot.rows_of(names)[0]].tolist())
+        for place, (mention, site) in enumerate(zip(mentions, sites, strict=True)):
+            doubted = place not in known and (mention.probability or 0) < below
+            if mention.entity is None or doubted or (site.start, site.end) in unlinkable:
+                yield _Orphan(linked.id, site, mention.candidates[0] if mention.candidates else None)
 
 
 def discover(
@@ -106,8 +113,12 @@ def _proposal(centre: Name, members: list[_Orphan], snippets: bool) -> Entity:
     mentions: list[dict[str, Any]] = [
         {"document": document, "start": site.start, "end": site.end, "text": site.surface}
         | ({"sentence": site.window.text.strip()} if snippets else {})
-        for document, site in members
+        for document, site, _ in members
     ]
-    extra = {"documents": len({each.document for each in members}), "mentions": mentions}
+    extra: dict[str, Any] = {"documents": len({each.document for each in members})}
+    # A reviewer may find that this is only another name for an entity that the index has.
+    if near := max((each.nearest for each in members if each.nearest), key=lambda each: each.score, default=None):
+        extra["nearest"] = {"entity": near.entity, "name": near.name, "score": near.score}
+    extra["mentions"] = mentions
     types = [kind] if (kind := _kind(members)) else []
     return Entity(f"new-{fingerprint(centre.bag):016x}", name, aliases, types=types, extra=extra)

@@ -57,7 +57,11 @@ def _coverage(chances: Array, right: Array) -> list[dict[str, float | None]]:
     wanted = np.arange(1, _COVERAGE_STEPS + 1) * len(order) / _COVERAGE_STEPS
     kept, won = np.unique(possible[np.searchsorted(possible, wanted)]) if len(order) else (), np.cumsum(right[order])
     return [
-        {"threshold": float(chances[order[n - 1]]), "coverage": _percent(n, len(order)), "precision": _percent(won[n - 1], n)}
+        {
+            "threshold": float(chances[order[n - 1]]),
+            "coverage": _percent(n, len(order)),
+            "precision": _percent(won[n - 1], n),
+        }
         for n in kept
     ]
 
@@ -138,9 +142,15 @@ class Scorer:
         }
 
     def _breakdowns(self) -> dict[str, dict[str, Any]]:
-        orders = {"by_language": sorted(self._groups["by_language"]), "by_times_labelled": [*_TIMES_LABELLED], "by_name": ["seen", "new"]}
+        orders = {
+            "by_language": sorted(self._groups["by_language"]),
+            "by_times_labelled": [*_TIMES_LABELLED],
+            "by_name": ["seen", "new"],
+        }
         return {
-            breakdown: {group: _rates(*self._groups[breakdown][group]) for group in order if group in self._groups[breakdown]}
+            breakdown: {
+                group: _rates(*self._groups[breakdown][group]) for group in order if group in self._groups[breakdown]
+            }
             for breakdown, order in orders.items()
         }
 

@@ -162,7 +162,8 @@ class Linker:
         documents: DocumentSource,
         *,
         detect: bool = False,
-        likeness: float | None = None,
+        below: float = 0.9,
+        likeness: float = 0.85,
         snippets: bool = False,
     ) -> list[Entity]:
         """Link documents, and group the mentions that have no entity into proposed ones, which `add` takes as `kb`.
@@ -172,15 +173,17 @@ class Linker:
         Args:
             documents: Where to look. A mention that a person has labelled None counts, whatever the linker says.
             detect: Ignore the given mentions, and detect them.
+            below: A name that the index lacks counts if it is linked with a lower probability; 0 takes only NIL.
             likeness: The least cosine at which two names are taken for one entity's; a higher one splits more.
             snippets: Quote each mention's sentence.
         """
-        likeness = discovery.LIKENESS if likeness is None else likeness
-        if not 0 < likeness <= 1:
-            raise InputError(f"the likeness must be above 0 and at most 1, not {likeness}")
+        if not (0 < likeness <= 1 and 0 <= below <= 1):
+            raise InputError(
+                f"likeness must be above 0, below at least 0, and both at most 1, not {likeness} and {below}"
+            )
         generation, (given, copies) = self._latest(), tee(documents_in(documents))
         linked = progress.tracked(self.link_many(copies, detect=detect, candidates=1), "Linking")
-        found = discovery.orphans(zip(given, linked, strict=True))
+        found = discovery.orphans(generation.snapshot, zip(given, linked, strict=True), below)
         return discovery.discover(generation.snapshot, self._views(generation), found, likeness, snippets)
 
     def label(self, document: DocumentLike, start: int, end: int, entity: str | Sequence[str] | None) -> Changes:
@@ -260,7 +263,9 @@ class Linker:
         if in_dev and generation.model:
             logger.warning("%d of these documents calibrated the index, so their figures are optimistic", in_dev)
         if trained_on:
-            logger.warning("the encoder was trained on %d of these documents, so their figures are optimistic", trained_on)
+            logger.warning(
+                "the encoder was trained on %d of these documents, so their figures are optimistic", trained_on
+            )
         return fresh.figures() | ({"indexed": known.figures()} if known.documents else {})
 
     def info(self) -> dict[str, Any]:

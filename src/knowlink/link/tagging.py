@@ -69,7 +69,7 @@ def propose(encoder: Encoder, readings: Sequence[Reading], names: Sequence[dict[
 
 def _whole_words(reading: Reading, by_sentence: list[dict[Span, float]]) -> dict[Span, float]:
     """Move the sentences' spans into the text, trim their spaces, and drop those that cut a word."""
-    text, tagged = reading.text, {}
+    text, tagged = reading.text, dict[Span, float]()
     within = bytearray(len(text) + 1)
     for start, end in find_words(text):
         within[start + 1 : end] = b"\1" * (end - start - 1)

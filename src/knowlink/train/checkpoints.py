@@ -56,4 +56,4 @@ def load(path: Path) -> tuple[Standing, dict[str, Tensors]]:
                 parts[part][name] = file.get_tensor(key).clone()
             return msgspec.json.decode(file.metadata()["standing"], type=Standing), parts
     except SafetensorError as error:
-        raise KnowlinkError(f"{path}: the checkpoint is damaged ({error}); start again with --overwrite") from None
+        raise KnowlinkError(f"{path}: the checkpoint is damaged ({error}); delete it to start again") from None

@@ -177,7 +177,7 @@ def _affordable(every: list[Passage], tokens: float, rng: np.random.Generator) -
     linked = list(compress(drawn, paired))
     bare = [each for each, pairs in zip(drawn, paired, strict=True) if not pairs and each.marked is not None]
     sizes, mentions = np.cumsum([[len(each.text), len(each.linked)] for each in linked] or [[0, 0]], axis=0).T
-    linked = linked[: max(1, np.count_nonzero((sizes < tokens * _CHARACTERS_A_TOKEN) & (mentions < _MOST_MENTIONS)))]
+    linked = linked[: max(1, int(((sizes < tokens * _CHARACTERS_A_TOKEN) & (mentions < _MOST_MENTIONS)).sum()))]
     room = max(_LEAST_BARE_CHARACTERS, _BARE_SHARE * sum(len(each.text) for each in linked))
     return linked + bare[: np.searchsorted(np.cumsum([len(each.text) for each in bare]), room)]
 

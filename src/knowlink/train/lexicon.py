@@ -8,11 +8,13 @@ import numpy as np
 
 from knowlink.data import progress
 from knowlink.data.arrays import Array, Runs, matching
+from knowlink.link.pipeline import batched
 from knowlink.link.search.ngrams import build_ngrams, search_ngrams
 from knowlink.link.text.names import Name, read_name
 from knowlink.train.material import Material
 
 _PREFERRED_VOTE, _ALIAS_VOTE = 0.6, 0.5
+_CHARACTERS_AT_ONCE = 2**16
 
 
 class Lexicon:
@@ -45,7 +47,9 @@ class Lexicon:
 
     def spelled_like(self, names: Sequence[Name], count: int) -> Array:
         """Return the names that are spelled most like any of these: rivals that no encoder has had a say in."""
-        return np.unique(search_ngrams(self._ngrams, [name.bag for name in names], count)[1])
+        parts = batched((name.bag for name in names), len, _CHARACTERS_AT_ONCE)
+        found = [search_ngrams(self._ngrams, bags, count)[1] for bags in parts]
+        return np.unique(np.concatenate([np.empty(0, np.int64), *found]))
 
     @cached_property
     def _ngrams(self) -> dict[str, Array]:

@@ -87,7 +87,9 @@ def train_encoder(
             raise foreign.error(f"its lang is {foreign.lang!r}, but the encoder is for English only; use --lang mul")
         lesson, tokenizer = _lesson(material, chosen, start, source, accelerator.device.type)
         if accelerator.is_main_process:
-            identity = msgspec.json.encode([chosen, name, start.manifest.references, material.digest()])
+            identity = msgspec.json.encode(
+                [chosen, name, accelerator.device.type, start.manifest.references, material.digest()]
+            )
             stack.enter_context(output.drafting(target, identity, MANIFEST, overwrite))
         accelerator.wait_for_everyone()
         draft = output.draft_of(target)

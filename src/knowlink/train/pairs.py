@@ -35,7 +35,8 @@ def mine(
     """
     device, size = columns.device, max(1, _SCORES_AT_ONCE // len(columns))
     theirs, their_rows = torch.as_tensor(entities, device=device), torch.as_tensor(column_rows, device=device)
-    wrong, right = [], []
+    wrong: list[Array] = []
+    right: list[Array] = []
     for first in range(0, len(queries), size):
         part = slice(first, first + size)
         scores = cosines(queries[part], columns)

@@ -38,7 +38,9 @@ def name_probe(material: Material, lexicon: Lexicon, size: int, rng: np.random.G
     withheld = np.empty(0, np.int64)
     if len(asked) < _ENOUGH_NAMES:
         aliases = np.flatnonzero((Runs(lexicon.entity).places() > 0) & ~lexicon.labelled)
-        withheld = rng.permutation(aliases)[: min((_ENOUGH_NAMES if asked else size) - len(asked), (len(aliases) + 9) // 10)]
+        withheld = rng.permutation(aliases)[
+            : min((_ENOUGH_NAMES if asked else size) - len(asked), (len(aliases) + 9) // 10)
+        ]
         asked += [(lexicon.names[place], lexicon.entity[place]) for place in withheld]
     names, entities = [name for name, _ in asked], np.array([entity for _, entity in asked], np.int64)
     pool = np.union1d(lexicon.names_of(entities, _OWN_NAMES, rng), lexicon.spelled_like(names, _RIVALS))
@@ -60,7 +62,9 @@ def mean_reciprocal_rank(queries: Tensor, wanted: Array, rows: Tensor, entities:
     total, size = 0.0, max(1, _SCORES_AT_ONCE // max(1, len(rows)))
     for part, right in zip(queries.split(size), gold.split(size), strict=True):
         scores = cosines(part, rows)
-        best = scores.new_full((len(part), len(distinct)), -2).scatter_reduce(1, groups.expand_as(scores), scores, "amax")
+        best = scores.new_full((len(part), len(distinct)), -2).scatter_reduce(
+            1, groups.expand_as(scores), scores, "amax"
+        )
         total += float((1 / (best >= best.gather(1, right[:, None])).sum(dim=1)).sum())
     return round(100 * total / len(wanted), 2)
 

@@ -32,4 +32,6 @@ def save_encoder(lesson: EncoderLesson, tokenizer: Any, start: Manifest, seen: s
     np.save(folder / SEEN, np.array(sorted(seen), np.int64))
     save_file(heads, folder / HEADS)
     method, detector = lesson.settings.method, "detector" in heads
-    Manifest(FORMAT, start.name, start.english_only, lesson.views, static_size, references, method, detector).write(folder)
+    Manifest(FORMAT, start.name, start.english_only, lesson.views, static_size, references, method, detector).write(
+        folder
+    )

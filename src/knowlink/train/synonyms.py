@@ -36,7 +36,9 @@ class Synonyms:
         self.anchors: Array = np.flatnonzero(np.bincount(self.entity)[self.entity] > 1)
         # The corpus shows how names are really written, so its own are drawn about as often as all the others.
         in_corpus = lexicon.labelled[names][self.anchors]
-        weights = np.where(in_corpus, _LABELLED_SHARE / max(1, in_corpus.sum()), (1 - _LABELLED_SHARE) / max(1, len(in_corpus)))
+        weights = np.where(
+            in_corpus, _LABELLED_SHARE / max(1, in_corpus.sum()), (1 - _LABELLED_SHARE) / max(1, len(in_corpus))
+        )
         self._chances = weights / weights.sum()
 
     def batch(self, memory: Tensor, size: int, rng: np.random.Generator) -> Array:

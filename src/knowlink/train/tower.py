@@ -70,7 +70,9 @@ class Tower(torch.nn.Module):  # type: ignore[misc]
         Each process encodes its share, and gets every state. So each computes the whole batch's loss, and only its
         own share's gradients, which are scaled up to undo the averaging over processes.
         """
-        rank, processes = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+        rank, processes = (
+            (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+        )
         device, lengths = self.rows.device, np.fromiter(map(len, ids), np.int64, len(ids))
         bounds, flat = offsets(lengths), _flat(ids, device)
         embedded = self.model.get_input_embeddings()(flat) + functional.embedding(self.rows[flat], self.changes, 0)
