@@ -47,7 +47,7 @@ def test_a_new_name_that_is_linked_with_doubt_is_proposed_beside_its_nearest(cli
 
 def test_a_persons_nil_counts_and_nothing_gives_nothing(clinic):
     assert [entity.name for entity in clinic.discover([doc("He takes [warfarin].", None)])] == ["warfarin"]
-    assert clinic.discover([doc("He takes [warfarin].")]) == clinic.discover([]) == []
+    assert clinic.discover([doc("He takes[ ][warfarin].")]) == clinic.discover([]) == []
 
 
 def test_add_takes_what_the_command_proposes(linker, tmp_path):

@@ -1,3 +1,7 @@
+import itertools
+import re
+from collections import Counter
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -63,6 +67,18 @@ def test_tags_give_back_their_spans(cuts):
     spans = {(2 * first, 2 * last - 1) for first, last in zip(ordered[::2], ordered[1::2], strict=False)}
     logits = 20.0 * (tag(offsets, spans, 40)[:, None] == np.arange(5))
     assert likely_spans(offsets, logits) == pytest.approx(dict.fromkeys(spans, 1))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_spans_chance_is_its_share_of_all_sensible_taggings(seed):
+    logits, offsets = np.random.default_rng(seed).uniform(0, 3, (5, 5)), np.array([(n, n + 1) for n in range(5)])
+    shares, total = Counter(), 0
+    for tags in itertools.product(range(5), repeat=5):
+        if re.fullmatch("(0|4|12*3)*", text := "".join(map(str, tags))):
+            total += (weight := np.exp(logits[range(5), tags].sum()))
+            shares.update({match.span(): weight for match in re.finditer("4|12*3", text)})
+    expected = {span: weight / total for span, weight in shares.items() if weight / total >= 0.01}
+    assert likely_spans(offsets, logits) == pytest.approx(expected)
 
 
 def test_a_mention_that_the_window_cuts_is_no_negative_example():

@@ -44,7 +44,7 @@ def orphans(snapshot: Snapshot, pairs: Iterable[tuple[Document, Document]], belo
         known = set(asked[snapshot.rows_of(names)[0]].tolist())
         for place, (mention, site) in enumerate(zip(mentions, sites, strict=True)):
             doubted = place not in known and (mention.probability or 0) < below
-            if mention.entity is None or doubted or (site.start, site.end) in unlinkable:
+            if site.surface.strip() and (mention.entity is None or doubted or (site.start, site.end) in unlinkable):
                 yield _Orphan(linked.id, site, mention.candidates[0] if mention.candidates else None)
 
 
@@ -107,9 +107,9 @@ def _centres(vectors: Array, names: list[Name], kinds: list[str | None], likenes
 
 
 def _proposal(centre: Name, members: list[_Orphan], snippets: bool) -> Entity:
-    wordings = Counter(" ".join(each.site.wording.name.split()) or each.site.surface for each in members)
+    wordings = Counter(" ".join(each.site.wording.name.split()) for each in members)
     surfaces = (" ".join(each.site.surface.split()) for each in members)
-    name, *aliases = dict.fromkeys([*(text for text, _ in wordings.most_common()), *filter(None, surfaces)])
+    name, *aliases = dict.fromkeys([*(text for text, _ in wordings.most_common()), *surfaces])
     mentions: list[dict[str, Any]] = [
         {"document": document, "start": site.start, "end": site.end, "text": site.surface}
         | ({"sentence": site.window.text.strip()} if snippets else {})

@@ -26,6 +26,7 @@ _MOST_LABELS = 20_000
 _MOST_CHARACTERS = 3_000_000
 _MOST_DEV_WEIGHT = 3
 _UNLIKE = 1.5
+_LEAST_SEEN_WEIGHT = 300
 # Corpora seldom label what their knowledge base lacks, yet real text holds such names.
 _SIMULATED_NIL_SHARE = 0.01
 
@@ -73,20 +74,41 @@ def _sample(documents: Iterable[Document]) -> Iterator[Document]:
 
 
 def weighted_examples(db: sqlite3.Connection, views: Views, every: Sequence[Trial]) -> Examples:
-    """Gather the trials' examples. Where dev is plainly unlike the corpus, dev says what is to come."""
+    """Gather the trials' examples. Where dev is plainly unlike the corpus, dev says what is to come.
+
+    So does unseen text, against what the encoder was trained on, where its vectors seem better than they are.
+    """
     dev: list[Examples] = []
     corpus: list[Examples] = []
+    seen: list[Examples] = []
     for trial in progress.tracked(every, "Calibrating", len(every)):
-        (corpus if trial.from_corpus else dev).extend(gather(db, trial.snapshot, views, trial.documents))
-    dev_weight, corpus_weight = (sum(part.weight.sum() for part in parts) for parts in (dev, corpus))
+        group = seen if trial.seen else corpus if trial.from_corpus else dev
+        group.extend(gather(db, trial.snapshot, views, trial.documents))
     if dev and corpus and abs(_nil_odds(dev) - _nil_odds(corpus)) > _UNLIKE:
-        factor = np.clip(corpus_weight / dev_weight, 1, _MOST_DEV_WEIGHT)
-        dev, dev_weight = [part.scaled(factor) for part in dev], dev_weight * factor
-        for part in corpus:
-            part.quick.outcomes.signals["from_corpus"][:] = part.full.outcomes.signals["from_corpus"][:] = 1
-    orphans = _orphans(db, views, every[0])
-    share = _SIMULATED_NIL_SHARE * (dev_weight + corpus_weight) / max(1, sum(part.weight.sum() for part in orphans))
-    return Examples.joined(dev + corpus + [part.scaled(min(1, share)) for part in orphans])
+        dev = _scaled(dev, np.clip(_weight(corpus) / _weight(dev), 1, _MOST_DEV_WEIGHT))
+        _set_apart(corpus)
+    seen = _at_most(seen, max(_weight(dev + corpus), _LEAST_SEEN_WEIGHT))
+    _set_apart(seen)
+    real = dev + corpus + seen
+    return Examples.joined(real + _at_most(_orphans(db, views, every[0]), _SIMULATED_NIL_SHARE * _weight(real)))
+
+
+def _weight(parts: list[Examples]) -> float:
+    return sum(part.weight.sum() for part in parts)
+
+
+def _scaled(parts: list[Examples], factor: float) -> list[Examples]:
+    return [part.scaled(factor) for part in parts]
+
+
+def _at_most(parts: list[Examples], weight: float) -> list[Examples]:
+    return _scaled(parts, min(1, weight / max(1, _weight(parts))))
+
+
+def _set_apart(parts: list[Examples]) -> None:
+    """Raise a signal that is never up in linking, on which the networks can blame what is peculiar to these."""
+    for part in parts:
+        part.quick.outcomes.signals["from_corpus"][:] = part.full.outcomes.signals["from_corpus"][:] = 1
 
 
 def _nil_odds(parts: list[Examples]) -> float:
