@@ -26,6 +26,13 @@ def test_variants_and_abbreviations_join_across_documents_but_numbers_part(clini
     assert "warfarin" not in set().union(*found)
 
 
+@pytest.mark.parametrize(
+    "pair", [("hemophilia A", "hemophilia B"), ("interferon α", "interferon β"), ("IL-2", "IL-12")]
+)
+def test_a_letter_or_a_number_parts_names_however_near(clinic, pair):
+    assert len(clinic.discover([doc(f"He has [{name}].", None) for name in pair], likeness=0.1)) == 2
+
+
 def test_a_lower_likeness_joins_more(clinic):
     notes = [doc("He has [kidney failure]."), doc("She has [renal failure]."), doc("It was [sunny].")]
     assert len(clinic.discover(notes, likeness=0.99)) == 3

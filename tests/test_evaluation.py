@@ -56,7 +56,7 @@ def test_reliability_and_coverage_follow_from_the_answers(clinic, tmp_path):
     assert gap == pytest.approx(figures["calibration_error"], abs=0.02)
 
     shown = run("evaluate", clinic.path, write(tmp_path / "gold.jsonl", gold), "--plot", tmp_path / "plot.svg").stdout
-    assert all(heading in shown for heading in ("confused", "stated %", "coverage %"))
+    assert all(heading in shown for heading in ("confusions", "stated %", "coverage %"))
     assert "Precision against coverage" in (tmp_path / "plot.svg").read_text()
 
 

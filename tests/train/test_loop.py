@@ -81,8 +81,9 @@ def interrupt(monkeypatch, at):
 
 
 @pytest.mark.parametrize(("method", "at"), [("fast", 11), ("moleman", 26), ("model-f", 20)])
-def test_a_resumed_run_equals_an_unbroken_one(train, tmp_path, monkeypatch, caplog, method, at):
+def test_a_resumed_run_equals_an_unbroken_one(train, world, tmp_path, monkeypatch, caplog, method, at):
     options = {"method": method, "steps": 30, "batch_tokens": 4096 if method == "fast" else 1024}
+    options |= {"kb": None, "dev": world.plain_dev} if method == "fast" else {}
     unbroken = train(tmp_path / "unbroken", **options)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         interrupt(patch, at)

@@ -174,10 +174,22 @@ def test_model_f_pairs_descriptions_in_two_languages(train, world, tmp_path):
     assert with_both["after"] != plain["after"]
 
 
-@pytest.mark.parametrize("setting", [{"minutes": 0}, {"method": "best"}, {"colour": 1}, {"minutes": float("nan")}])
+@pytest.mark.parametrize(
+    "setting", [{"minutes": 0}, {"method": "best"}, {"colour": 1}, {"layers": 1}, {"minutes": float("nan")}]
+)
 def test_a_bad_setting_is_named(train, tmp_path, setting):
     with pytest.raises(InputError, match=next(iter(setting))):
         train(tmp_path / "out", **setting)
+
+
+def test_a_dev_set_that_the_corpus_holds_is_refused(train, world, tmp_path):
+    with pytest.raises(InputError, match="dev has no labelled document"):
+        train(tmp_path / "out", dev=world.train[:5])
+
+
+def test_layers_cuts_the_published_encoders(train, tmp_path):
+    train(tmp_path / "out", method="moleman", steps=6, layers=1, pooling="first", rounds=3, nearest_positives=True)
+    assert json.loads((tmp_path / "out/config.json").read_text())["num_hidden_layers"] == 1
 
 
 def test_only_an_encoder_is_overwritten_and_only_on_request(train, tmp_path):
@@ -191,12 +203,27 @@ def test_only_an_encoder_is_overwritten_and_only_on_request(train, tmp_path):
     with pytest.raises(KnowlinkError, match="--overwrite"):
         train(out, steps=1)
     train(out, steps=20, overwrite=True)
-    assert (Encoder(out).manifest.method, (out / "notes.txt").read_text()) == ("fast", "mine")
+    assert "window" in Encoder(out).manifest.views
+    assert (out / "notes.txt").read_text() == "mine"
 
 
 def test_the_commands_train_and_reencode(world, tiny, build, tmp_path):
     corpus, index = write(tmp_path / "train.jsonl", world.train), build(corpus=world.train, encoder=tiny).path
-    options = ["--encoder", tiny, "--steps", 40, "--set", "learning-rate=0.003", "--precision", "bf16", "--json"]
+    options = [
+        "--dev",
+        write(tmp_path / "dev.jsonl", world.plain_dev),
+        "--encoder",
+        tiny,
+        "--steps",
+        120,
+        "--set",
+        "batch_tokens=512",
+        "--set",
+        "learning-rate=0.003",
+        "--precision",
+        "bf16",
+        "--json",
+    ]
     done = run("train", tmp_path / "out", "--corpus", corpus, *options)
     assert json.loads(done.stdout)["improved"], done.stderr
     assert "on dev" in done.stderr

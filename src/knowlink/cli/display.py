@@ -53,7 +53,12 @@ def table(rows: Iterable[Iterable[object]], *headings: str) -> None:
     """Show rows under headings."""
     grid = Table(*headings, box=None, show_header=bool(headings), header_style="dim", pad_edge=False)
     for row in rows:
-        grid.add_row(*(cell if isinstance(cell, Text) else _plain(cell) for cell in row))
+        grid.add_row(
+            *(
+                cell if isinstance(cell, Text) else _plain(f"{cell:.2f}" if isinstance(cell, float) else cell)
+                for cell in row
+            )
+        )
     for column in grid.columns:
         column.overflow = "fold"
     Console().print(grid)

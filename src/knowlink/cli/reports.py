@@ -10,6 +10,7 @@ from knowlink.cli.display import as_json, count, table
 from knowlink.data.entities import Entity
 
 _BAR = 30
+_ENOUGH_DEV_LABELS = 50
 _PROPOSALS_SHOWN = 30
 _BREAKDOWNS = {"by_language": "language", "by_times_labelled": "entity's labels", "by_name": "name"}
 _DEV_FIGURES = {"names": "new names (MRR)", "mentions": "mentions in context (MRR)", "tags": "detector's tags (F1)"}
@@ -37,7 +38,7 @@ def evaluation(scores: Mapping[str, Any], json: bool) -> None:
         groups = [[group, *rates.values()] for group, rates in scores[key].items()]
         _section(groups if len(groups) > 1 else [], heading, "mentions", "accuracy", "recall@10")
     confused = [[c["mentions"], c["text"], c["gold"] or "NIL", c["answer"] or "NIL"] for c in scores["confusions"]]
-    _section(confused, "confused", "mostly as the text", "label", "answer")
+    _section(confused, "confusions", "commonest text", "label", "answer")
     bins = [[each["probability"], each["mentions"], _bar(each["right"])] for each in scores["reliability"]]
     _section(bins, "stated %", "mentions", "right %")
     points = [[f"{p['threshold']:.3f}", p["coverage"], _bar(p["precision"])] for p in scores["coverage"][::-2][::-1]]
@@ -55,9 +56,13 @@ def training(out: Path, report: Mapping[str, Any], json: bool) -> None:
         "before",
         "after",
     )
-    kept = f"the encoder of step {report['best_step']:,}" if report["improved"] else "the starting encoder"
+    kept = f"the encoder of step {report['best_step']:,}" if report["improved"] else "the starting weights"
     typer.echo(f"Saved {kept} in {out}, after {count(report['steps'], 'step')} and {report['minutes']:.1f} minutes.")
-    if report["improved"]:
+    if report["dev_labels"] < _ENOUGH_DEV_LABELS and "mentions" in before:
+        typer.echo(f"Dev has only {count(report['dev_labels'], 'label')}, which is too few to show a gain or a loss.")
+    if report["method"] != "fast":
+        typer.echo("Both columns are for the marked layout, so `evaluate` it against the default encoder before use.")
+    elif report["improved"]:
         typer.echo(f"Use it with `knowlink index --encoder {out}` or `knowlink reencode INDEX --encoder {out}`.")
     return None
 

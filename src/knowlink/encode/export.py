@@ -67,6 +67,8 @@ def model_folder(name: str) -> Path:
 
 
 def _downloaded(name: str) -> Path:
+    if name.startswith((".", "/", "~")):
+        raise KnowlinkError(f"encoder {name!r} is no folder")
     try:
         cached = [try_to_load_from_cache(name, file) for file in ("config.json", "model.safetensors", TOKENIZER)]
         if all(isinstance(file, str) for file in cached):

@@ -35,7 +35,9 @@ def likely_spans(offsets: Array, logits: Array) -> dict[tuple[int, int], float]:
     spans, (starts, ends) = _span_odds(logits[real].astype(np.float64)), offsets[real].T.tolist()
     # The log-odds of all the ways to tag the tokens before each place, and those from it on.
     before, after = _totals(spans, len(starts)), _totals({(-b, -a): odds for (a, b), odds in spans.items()}, 0)
-    chances = {span: math.exp(before[span[0]] + odds + after[-span[1]] - before[len(starts)]) for span, odds in spans.items()}
+    chances = {
+        span: math.exp(before[span[0]] + odds + after[-span[1]] - before[len(starts)]) for span, odds in spans.items()
+    }
     return {(starts[a], ends[b - 1]): chance for (a, b), chance in chances.items() if chance >= _LEAST_CHANCE}
 
 

@@ -93,14 +93,18 @@ def _vectors(snapshot: Snapshot, views: Views, names: list[Name], groups: list[l
     return to_codes(np.hstack([wide * scale[:, None] for wide, scale in map(widen, parts)]))
 
 
+def _marks(name: Name) -> tuple[int, set[str]]:
+    """Return a name's numbers and lone letters. Types 1 and 2, or A and B, are always near, and never the same."""
+    return name.numbers, {word for word in name.key.split() if len(word) == 1 and word.islower()} - {"s"}
+
+
 def _centres(vectors: Array, names: list[Name], kinds: list[str | None], likeness: float) -> list[int]:
     """Let each name join the nearest commoner one that has joined none itself, so that no chain of likeness forms."""
-    centres = list(range(len(names)))
+    centres, marks = list(range(len(names))), list(map(_marks, names))
     hits = VectorSearch(vectors, compress(vectors)).nearest(vectors, _NEIGHBOURS)
     for name, other, cosine in zip(*(column.tolist() for column in hits), strict=True):
         free = other < name and centres[name] == name and centres[other] == other
-        # Type 1 and type 2 are always near, and never the same.
-        agree = names[name].numbers == names[other].numbers and len({kinds[name], kinds[other]} - {None}) < 2
+        agree = marks[name] == marks[other] and len({kinds[name], kinds[other]} - {None}) < 2
         if free and agree and cosine >= likeness:
             centres[name] = other
     return centres

@@ -177,10 +177,9 @@ class Linker:
             likeness: The least cosine at which two names are taken for one entity's; a higher one splits more.
             snippets: Quote each mention's sentence.
         """
-        if not (0 < likeness <= 1 and 0 <= below <= 1):
-            raise InputError(
-                f"likeness must be above 0, below at least 0, and both at most 1, not {likeness} and {below}"
-            )
+        for name, value in ("below", below), ("likeness", likeness):
+            if not 0 <= value <= 1:
+                raise InputError(f"{name} must be from 0 to 1, not {value}")
         generation, (given, copies) = self._latest(), tee(documents_in(documents))
         linked = progress.tracked(self.link_many(copies, detect=detect, candidates=1), "Linking")
         found = discovery.orphans(generation.snapshot, zip(given, linked, strict=True), below)

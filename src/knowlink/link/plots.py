@@ -23,7 +23,9 @@ def plot_evaluation(figures: Mapping[str, Any], path: PathLike) -> None:
     """Plot the reliability, and the precision against coverage, of what `Linker.evaluate` returned."""
     format, figure = picture_format(path), Figure((9, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
-    figures = figures if figures["mentions"] else figures["indexed"]
+    if not figures["mentions"]:
+        figures = figures["indexed"]
+        figure.suptitle("These documents are in the index, so their answers are its own labels")
     bins, points = figures["reliability"], figures["coverage"]
     stated, true = ([each[key] for each in bins] for key in ("probability", "right"))
     left.plot([0, 100], [0, 100], ":", color="grey")
@@ -32,5 +34,6 @@ def plot_evaluation(figures: Mapping[str, Any], path: PathLike) -> None:
     left.set(title="Reliability", xlabel="Stated probability (%); area shows how many", ylabel="Right (%)")
     right.plot([each["coverage"] for each in points], [each["precision"] for each in points], marker=".")
     right.set(title="Precision against coverage", xlabel="Answers kept, surest first (%)", ylabel="Right (%)")
+    right.set(xlim=(0, 101), ylim=(None, 100.5))
     with writing(path) as stream:
         figure.savefig(stream, format=format)

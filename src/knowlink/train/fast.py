@@ -128,9 +128,9 @@ class Fast(EncoderLesson):
             if len(wanted := np.concatenate([window.spans[:, 2] for window in self._dev])):
                 spans = _pool_spans(states, self._dev)
                 figures["mentions"] = mean_reciprocal_rank(spans, wanted, self.memory["spans"], self._entities)
-            if self._detects:
-                found = self.detector(states).argmax(dim=1).cpu().numpy()
-                tagging["tags"] = tag_f1(found, np.concatenate([window.tags for window in self._dev]))
+            tags = np.concatenate([window.tags for window in self._dev])
+            if self._detects and (tags > OUTSIDE).any():
+                tagging["tags"] = tag_f1(self.detector(states).argmax(dim=1).cpu().numpy(), tags)
         score = sum(figures.values()) / len(figures) + _DETECTOR_IN_SCORE * tagging.get("tags", 0)
         return {"score": round(score, 2)} | figures | tagging
 

@@ -23,7 +23,9 @@ from knowlink.encode.layout import MARKERS, plain
 from knowlink.encode.manifest import MANIFEST
 from knowlink.formats import DocumentSource, EntitySource, documents_in, entities_in
 from knowlink.formats.files import PathLike
+from knowlink.link.editing import named
 from knowlink.train import output
+from knowlink.train.checkpoints import Evaluation
 from knowlink.train.encoder_lesson import EncoderLesson, Setup
 from knowlink.train.fast import Fast
 from knowlink.train.loop import Loop, new_accelerator
@@ -35,6 +37,7 @@ from knowlink.train.tower import load_encoder
 
 REPORT = "training.json"
 
+_LEAST_TAG_F1 = 20
 _BATCH_TOKENS = {"cpu": {"fast": 1536, "published": 4096}, "cuda": {"fast": 8192, "published": 32768}}
 _TOKENS_A_MINUTE = {"cpu": 100_000, "cuda": 3_000_000}
 
@@ -67,14 +70,13 @@ def train_encoder(
         **settings: Any of `knowlink.train.settings.Settings`, such as `method`, `minutes`, `steps` and `seed`.
     """
     started, target = time.monotonic(), Path(path).expanduser().resolve()
-    try:
-        chosen = msgspec.convert(settings, Settings, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"bad setting: {error}") from None
+    chosen = Settings.parse(settings)
     output.check_target(target, MANIFEST, overwrite)
     material = Material(entities_in(kb), documents_in(corpus), None if dev is None else documents_in(dev))
     if not material.entities:
         raise InputError("nothing to train on: give a knowledge base, or a corpus with labelled mentions")
+    if dev is not None and not material.dev:
+        raise InputError("dev has no labelled document that is not in the corpus too", named(dev))
     languages = {is_english(each.lang) if each.lang else None: each for each in material.documents}
     name = os.fspath(encoder or export.default_encoder(is_english(lang) if lang else languages.keys() == {True}))
     source, exported, accelerator = export.model_folder(name), export.encoder_folder(name), new_accelerator()
@@ -100,6 +102,7 @@ def train_encoder(
             "method": chosen.method,
             "encoder": name,
             "improved": improved,
+            "dev_labels": len(material.dev_examples),
             "steps": standing.total,
             "best_step": best.step,
             "before": first.figures,
@@ -109,11 +112,11 @@ def train_encoder(
         }
         if accelerator.is_main_process:
             with progress.task("Saving"):
-                _save(lesson, tokenizer, start, source, exported, material, improved, draft / output.RESULT)
+                _save(lesson, tokenizer, start, source, exported, material, best, draft / output.RESULT)
             report["minutes"] = round((time.monotonic() - started) / 60, 2)
             (draft / output.RESULT / REPORT).write_bytes(msgspec.json.format(msgspec.json.encode(report)))
             if not improved:
-                logger.warning("training did not beat the starting encoder on dev, so that one is kept")
+                logger.warning("training did not beat the starting encoder on dev, so its weights are saved unchanged")
     accelerator.wait_for_everyone()
     return report
 
@@ -157,11 +160,13 @@ def _save(
     source: Path,
     exported: Path,
     material: Material,
-    improved: bool,
+    best: Evaluation,
     folder: Path,
 ) -> None:
-    if improved or not isinstance(lesson, Fast):
-        save_encoder(lesson, tokenizer, start.manifest, {*start.seen, *material.fingerprints}, folder)
+    if best.step or not isinstance(lesson, Fast):
+        # A detector that finds next to nothing would only make detection slow.
+        detects = best.figures.get("tags", 100) >= _LEAST_TAG_F1
+        save_encoder(lesson, tokenizer, start.manifest, {*start.seen, *material.fingerprints}, detects, folder)
         return
     load_encoder(source).save_pretrained(folder)
     tokenizer.save_pretrained(folder)

@@ -1,5 +1,6 @@
 """A run's folder: a draft that holds the checkpoint, and then the finished encoder."""
 
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ CHECKPOINT = "checkpoint.safetensors"
 RESULT = "result"
 
 _IDENTITY = "run.json"
+
+logger = logging.getLogger(__name__)
 
 
 def draft_of(target: Path) -> Path:
@@ -55,7 +58,10 @@ def drafting(target: Path, identity: bytes, mark: str, overwrite: bool) -> Itera
         try:
             yield
         except BaseException:
-            if not (draft / CHECKPOINT).exists():
+            if (draft / CHECKPOINT).exists():
+                logger.warning("stopped; the same command goes on from the checkpoint in %s", draft)
+            else:
+                logger.warning("stopped before the first checkpoint, so nothing was saved")
                 shutil.rmtree(draft, ignore_errors=True)
             raise
         _publish(draft / RESULT, target, mark)

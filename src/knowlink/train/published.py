@@ -62,7 +62,7 @@ class Published(EncoderLesson):
         self._batches = len(self._epoch[1]) // max(1, self._size)
         self.enough_steps = max(FEWEST_STEPS, math.ceil(settings.epochs * self._batches)) if self._batches else 0
         self.slowdown = _FIRST_ROUND + (1 - _FIRST_ROUND) * _LATER_STEP_COST if settings.rounds > 1 else 1
-        self._choose_probe(int(np.clip(setup.tokens / 10_000, 40, 2000)))
+        self._choose_probe(int(np.clip(setup.tokens / 10_000, 100, 2000)))
 
         described = map(material.described, np.unique(material.example_entities).tolist())
         texts = chain(*described, *self._translations.values(), *((d.text, d.title or "") for d in material.documents))

@@ -13,7 +13,9 @@ from knowlink.train.encoder_lesson import EncoderLesson
 ENTITY_MODEL = "entities"
 
 
-def save_encoder(lesson: EncoderLesson, tokenizer: Any, start: Manifest, seen: set[int], folder: Path) -> None:
+def save_encoder(
+    lesson: EncoderLesson, tokenizer: Any, start: Manifest, seen: set[int], detects: bool, folder: Path
+) -> None:
     """Write the lesson's towers and heads. `seen` holds the fingerprints of the texts that they were trained on."""
     heads = {name: weight.detach().float().cpu().numpy() for name, weight in lesson.heads().items()}
     lesson.tower.finished().save_pretrained(folder)
@@ -31,7 +33,7 @@ def save_encoder(lesson: EncoderLesson, tokenizer: Any, start: Manifest, seen: s
         np.save(folder / STATIC, static)
     np.save(folder / SEEN, np.array(sorted(seen), np.int64))
     save_file(heads, folder / HEADS)
-    method, detector = lesson.settings.method, "detector" in heads
+    method, detector = lesson.settings.method, detects and "detector" in heads
     Manifest(FORMAT, start.name, start.english_only, lesson.views, static_size, references, method, detector).write(
         folder
     )

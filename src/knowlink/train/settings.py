@@ -1,18 +1,26 @@
 """What a run can be told. Nothing here needs torch."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from msgspec import Meta
 
+from knowlink.data.errors import InputError
 from knowlink.encode.manifest import Pooling
 
 Method = Literal["fast", "moleman", "model-f"]
 Precision = Literal["auto", "bf16", "fp32"]
 Count = Annotated[int, Meta(ge=1)]
 
+_UNUSED = {
+    "fast": {"layers", "rounds", "pooling", "max_pairs", "nearest_positives"},
+    "moleman": set(),
+    "model-f": {"descriptions", "max_pairs", "nearest_positives"},
+}
 
-class Schedule(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+
+class Schedule(msgspec.Struct, kw_only=True):
     """How the loop runs.
 
     Attributes:
@@ -35,7 +43,7 @@ class Settings(Schedule, kw_only=True):
     Attributes:
         epochs: The most passes over the data; on little data, training ends before its minutes are up.
         batch_tokens: About how many tokens a step reads. By default it suits the method and the device.
-        layers: Keep only the encoder's first layers.
+        layers: For the published methods: keep only the encoder's first layers.
         descriptions: Whether descriptions are trained on as pseudo-mentions. Model F always needs them.
         rounds: For the published methods: each round after the first mines hard negatives.
         max_pairs: For MOLEMAN: the most pairs of one entity's mentions in an epoch.
@@ -52,3 +60,18 @@ class Settings(Schedule, kw_only=True):
     max_pairs: Count = 32
     nearest_positives: bool = False
     pooling: Pooling = "span"
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        """Check a user's settings, whose values may be strings."""
+        for name, value in given.items():
+            if name not in cls.__struct_fields__:
+                raise InputError(f"there is no setting {name!r}; choose from {', '.join(cls.__struct_fields__)}")
+            try:
+                msgspec.convert({name: value}, cls, strict=False)
+            except msgspec.ValidationError as error:
+                raise InputError(f"{name} cannot be {value!r}: {str(error).partition(' - at ')[0]}") from None
+        settings = msgspec.convert(given, cls, strict=False)
+        if unused := _UNUSED[settings.method].intersection(given):
+            raise InputError(f"the method {settings.method} has no use for the setting {min(unused)!r}")
+        return settings
