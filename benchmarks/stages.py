@@ -49,22 +49,29 @@ def measure(index: Path, test: Path, setting: str) -> dict:
     return {"setting": setting, "accuracy": round(100 * sum(right) / len(right), 2), "mentions a second": round(rate)}
 
 
-if __name__ == "__main__":
-    options = parser(__doc__, ["medmentions"])
-    options.add_argument("--plot", type=Path)
-    args = options.parse_args()
-    axes = Figure((5.5, 3.6), layout="constrained").subplots()
-    for name in args.sets:
-        cached(args.data / name, index := args.indexes / name).close()
-        test = args.data / name / "test.jsonl.gz"
-        results = [in_new_process(measure, index, test, setting) for setting in ("names alone", *THRESHOLDS)]
-        points = [(each["mentions a second"], each["accuracy"]) for each in results]
+def plot(results: dict[str, list[dict]], path: Path) -> None:
+    """Draw a line through each set's settings."""
+    figure = Figure((5.5, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for name, settings in results.items():
+        points = [(each["mentions a second"], each["accuracy"]) for each in settings]
         axes.plot(*zip(*points, strict=True), marker="o", label=name)
-        for each, point in zip(results, points, strict=True):
-            print(json.dumps({"set": name} | each))
-            axes.annotate(each["setting"], point, (4, 4), textcoords="offset points")
+        for place, (each, point) in enumerate(zip(settings, points, strict=True)):
+            axes.annotate(each["setting"], point, (0, 7 if place % 2 else -15), textcoords="offset points", ha="center")
     axes.set(xscale="log", xlabel="Mentions a second", ylabel="Accuracy (%)")
     axes.margins(0.2)
     axes.legend()
+    figure.savefig(path)
+
+
+if __name__ == "__main__":
+    options = parser(__doc__, ["medmentions"])
+    options.add_argument("--plot", type=Path)
+    args, results = options.parse_args(), {}
+    for name in args.sets:
+        cached(args.data / name, index := args.indexes / name).close()
+        test = args.data / name / "test.jsonl.gz"
+        results[name] = [in_new_process(measure, index, test, setting) for setting in ("names alone", *THRESHOLDS)]
+    print(json.dumps(results))
     if args.plot:
-        axes.figure.savefig(args.plot)
+        plot(results, args.plot)

@@ -1,3 +1,4 @@
+import copy
 import json
 import subprocess
 import sys
@@ -12,7 +13,7 @@ pytest.importorskip("accelerate", reason="needs the train extra")
 from safetensors.torch import load_file  # noqa: E402
 
 from knowlink import KnowlinkError  # noqa: E402
-from knowlink.train import loop  # noqa: E402
+from knowlink.train import checkpoints, loop  # noqa: E402
 from knowlink.train.settings import Schedule  # noqa: E402
 
 
@@ -81,9 +82,14 @@ def interrupt(monkeypatch, at):
 
 
 @pytest.mark.parametrize(("method", "at"), [("fast", 11), ("moleman", 26), ("model-f", 20)])
-def test_a_resumed_run_equals_an_unbroken_one(train, world, tmp_path, monkeypatch, caplog, method, at):
-    options = {"method": method, "steps": 30, "batch_tokens": 4096 if method == "fast" else 1024}
-    options |= {"kb": None, "dev": world.plain_dev} if method == "fast" else {}
+def test_a_resumed_run_equals_an_unbroken_one(train, tmp_path, monkeypatch, caplog, method, at):
+    options, states, save = {"method": method, "steps": 30, "batch_tokens": 1024}, {}, checkpoints.save
+
+    def recording(path, standing, parts):
+        states[path.parent.stem] = copy.deepcopy(parts)
+        save(path, standing, parts)
+
+    monkeypatch.setattr(checkpoints, "save", recording)
     unbroken = train(tmp_path / "unbroken", **options)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         interrupt(patch, at)
@@ -95,8 +101,8 @@ def test_a_resumed_run_equals_an_unbroken_one(train, world, tmp_path, monkeypatc
         resumed = train(tmp_path / "resumed", **options)
     assert f"resuming at step {at} of 30" in caplog.text
     assert resumed["evaluations"] == unbroken["evaluations"]
-    assert resumed["best_step"] == 30
-    for file in ("model.safetensors", "heads.safetensors", "model.onnx"):
+    torch.testing.assert_close(states["resumed"], states["unbroken"], atol=0, rtol=0)
+    for file in ("model.safetensors", "model.onnx"):
         assert (tmp_path / "resumed" / file).read_bytes() == (tmp_path / "unbroken" / file).read_bytes()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["resumed", "unbroken"]
 

@@ -21,9 +21,6 @@ class World:
             for n, (name, cue) in enumerate(zip(self.names, self.cues, strict=True))
         ]
         self.train, self.dev, self.test = (self.documents(count, seed) for seed, count in enumerate([120, 40, 40]))
-        # No encoder can place an odd name alone, so those would only add noise to a short run's score.
-        odd = set(self.odd)
-        self.plain_dev = [each for each in self.dev if odd.isdisjoint(each["text"].split())]
 
     def documents(self, count, seed):
         rng, documents = random.Random(seed), []
