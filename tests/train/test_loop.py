@@ -1,5 +1,6 @@
 import copy
 import json
+import socket
 import subprocess
 import sys
 import time
@@ -112,10 +113,13 @@ def test_the_seed_decides_the_batches(train, tmp_path):
     assert first != second
 
 
-def test_two_processes_give_the_gradients_of_one(world, tiny, tmp_path):
+def test_two_processes_give_the_gradients_of_one(world, tiny, tmp_path, monkeypatch):
     files = [write(tmp_path / f"{name}.jsonl", getattr(world, name)) for name in ("kb", "train", "dev")]
-    launcher = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--rdzv-backend=c10d"]
-    for count, prefix in (1, []), (2, [*launcher, "--rdzv-endpoint=127.0.0.1:0", "--nproc-per-node=2"]):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    # The machine's own name need not resolve.
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    for count, prefix in (1, []), (2, ["-m", "torch.distributed.run", *address, "--nproc-per-node=2"]):
         script = [ROOT / "tests/train/gradients.py", tmp_path / str(count), tiny, *files]
         subprocess.run([sys.executable, *prefix, *script], check=True, timeout=300)
     for method in ("fast", "moleman", "model-f"):
