@@ -64,7 +64,7 @@ def _totals(spans: dict[tuple[int, int], float], end: int) -> dict[int, float]:
     ending = defaultdict(list)
     for (first, last), odds in spans.items():
         ending[last].append((first, odds))
-    totals, total = {}, 0.0
+    totals, total = dict[int, float](), 0.0
     for place in range(min((first for first, _ in spans), default=end), end + 1):
         for first, odds in ending.get(place, ()):
             total = float(np.logaddexp(total, totals[first] + odds))
