@@ -62,7 +62,7 @@ def test_sentences_cover_the_text(piece, times):
 def test_a_window_is_the_mentions_sentence():
     text = "Rain fell. Dr. Ito met St. John there. It was late."
     (site,) = Reading(text).sites([(23, 31, None)])
-    assert site.window == ("Dr. Ito met St. John there. ", 12, 20)
+    assert site.window[:3] == ("Dr. Ito met St. John there. ", 12, 20)
 
 
 @given(
