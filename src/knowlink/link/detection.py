@@ -47,7 +47,7 @@ _INTERRUPTIONS = frozenset(",()[]")
 
 def prior_detector() -> Network:
     """Return the detector that fitting starts from, which is logistic regression."""
-    return Network(list(_PRIOR_ODDS), [[odds] for odds in [*_PRIOR_ODDS.values(), _PRIOR_BIAS]], [])
+    return Network.logistic(_PRIOR_ODDS, _PRIOR_BIAS)
 
 
 class Matches(NamedTuple):

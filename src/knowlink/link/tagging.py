@@ -31,7 +31,7 @@ _SUREST = 4.6
 
 def prior_blend() -> Network:
     """Return the blend that fitting starts from, which is logistic regression."""
-    return Network(list(_PRIOR_ODDS), [[odds] for odds in [*_PRIOR_ODDS.values(), 0.0]], [])
+    return Network.logistic(_PRIOR_ODDS, 0.0)
 
 
 class Proposals(NamedTuple):

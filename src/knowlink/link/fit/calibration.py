@@ -42,7 +42,7 @@ def calibrate(db: sqlite3.Connection, snapshot: Snapshot, views: Views) -> Model
     return replace(fit_detector(model, every, views.encoder), examples=labels)
 
 
-def trials(db: sqlite3.Connection, snapshot: Snapshot, seen: frozenset[int] = frozenset()) -> Iterator[Trial]:
+def trials(db: sqlite3.Connection, snapshot: Snapshot, seen: frozenset[int]) -> Iterator[Trial]:
     """Yield the dev documents, and then folds of the corpus. Large ones are sampled, the `seen` texts last."""
 
     def split(snapshot: Snapshot, documents: list[Document], from_corpus: bool) -> Iterator[Trial]:

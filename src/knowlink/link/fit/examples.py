@@ -26,7 +26,7 @@ class Trial(NamedTuple):
     snapshot: Snapshot
     documents: list[Document]
     from_corpus: bool
-    seen: bool = False
+    seen: bool
 
 
 class Marked(NamedTuple):

@@ -25,6 +25,11 @@ class Network(msgspec.Struct):
         weights[:, -1] = 0
         return cls(inputs, weights.tolist(), [0.0] * hidden)
 
+    @classmethod
+    def logistic(cls, odds: Mapping[str, float], bias: float) -> "Network":
+        """Make a network with no hidden layer, from each signal's log-odds."""
+        return cls(list(odds), [[weight] for weight in [*odds.values(), bias]], [])
+
     def matrix(self, signals: Mapping[str, Array], precision: type = np.float64) -> Array:
         """Arrange the signals that this network reads: (inputs + 1, items)."""
         columns = [signals[name] for name in self.inputs]
