@@ -1,5 +1,7 @@
 """Link text to your own knowledge base."""
 
+from contextlib import nullcontext
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from knowlink.data.documents import Candidate, Document, Evidence, Mention
@@ -9,6 +11,12 @@ from knowlink.data.extras import needing
 from knowlink.formats import read_documents, read_entities, write_documents, write_entities
 
 if TYPE_CHECKING:
+    from knowlink.graph.embedding import embed as embed
+    from knowlink.graph.vectors import Vectors
+    from knowlink.inject.models.encoder import from_pretrained as from_pretrained
+    from knowlink.inject.pretraining import pretrain as pretrain
+    from knowlink.inject.pretraining import preview as preview
+    from knowlink.inject.probing import probe as probe
     from knowlink.link.linker import Linker
     from knowlink.link.plots import plot_evaluation as plot_evaluation
     from knowlink.train.linker import train_encoder as train_encoder
@@ -23,6 +31,7 @@ __all__ = [
     "KnowlinkError",
     "Linker",
     "Mention",
+    "Vectors",
     "read_documents",
     "read_entities",
     "write_documents",
@@ -30,20 +39,23 @@ __all__ = [
 ]
 
 
+# These load on first use, so that `knowlink --help` answers at once: each one's module, and the extra that it needs.
+_LAZY = {
+    "Linker": ("link.linker", None),
+    "Vectors": ("graph.vectors", None),
+    "plot_evaluation": ("link.plots", "plot"),
+    "train_encoder": ("train.linker", "train"),
+    "embed": ("graph.embedding", "train"),
+    "pretrain": ("inject.pretraining", "train"),
+    "preview": ("inject.pretraining", "train"),
+    "probe": ("inject.probing", "train"),
+    "from_pretrained": ("inject.models.encoder", "train"),
+}
+
+
 def __getattr__(name: str) -> Any:
-    # The numeric libraries load on first use, so that `knowlink --help` answers at once.
-    if name == "Linker":
-        from knowlink.link.linker import Linker
-
-        return Linker
-    if name == "train_encoder":
-        with needing("train"):
-            from knowlink.train.linker import train_encoder
-
-        return train_encoder
-    if name == "plot_evaluation":
-        with needing("plot"):
-            from knowlink.link.plots import plot_evaluation
-
-        return plot_evaluation
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module, extra = _LAZY[name]
+    with needing(extra) if extra else nullcontext():
+        return getattr(import_module(f"{__name__}.{module}"), name)

@@ -23,6 +23,7 @@ from knowlink.encode.manifest import FORMAT, GRAPH, MANIFEST, STATIC, TOKENIZER,
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+ENGLISH_ONLY = "knowlink_english_only"
 
 _MODEL_FILES = ["*config.json", "model*.safetensors*", "*token*.json", "vocab.*", "merges.txt", "*.model"]
 _REFERENCE_TEXTS = ["chronic kidney disease", "The harbour of Lisbon, in 1755."]
@@ -45,6 +46,11 @@ def default_encoder(english: bool) -> str:
     return ENGLISH if english else MULTILINGUAL
 
 
+def is_english_only(name: str, model: Path) -> bool:
+    """Say whether a model is the English default, or was pre-trained from it on English alone."""
+    return name == ENGLISH or json.loads((model / "config.json").read_bytes()).get(ENGLISH_ONLY) is True
+
+
 def encoder_folder(name: str) -> Path:
     """Return the encoder folder for a model name, a model folder or an encoder folder."""
     return Path(name) if (Path(name) / MANIFEST).is_file() else _cached_export(name)
@@ -58,10 +64,10 @@ def install_encoder(name: str, destination: Path) -> None:
         shutil.copyfile(source / file, destination / file)
 
 
-def model_folder(name: str) -> Path:
+def model_folder(name: str, weights: bool = True) -> Path:
     """Return the folder of a Hugging Face model, downloading it if need be."""
     model = Path(name) if Path(name).is_dir() else _downloaded(name)
-    if not (model / "config.json").is_file() or not any(model.glob("*.safetensors")):
+    if not (model / "config.json").is_file() or (weights and not any(model.glob("*.safetensors"))):
         raise KnowlinkError(f"encoder {name!r} is no Hugging Face model with config.json and safetensors weights")
     return model
 
@@ -105,7 +111,7 @@ def _export_untrained(model: Path, name: str, folder: Path) -> None:
     views = {view: View(width, min(most, positions)) for view, most in _MAX_TOKENS.items()}
     # The default models match names as well without it, and it is a ninth of the work.
     views["name"].closing_token = name not in (ENGLISH, MULTILINGUAL)
-    Manifest(FORMAT, name, name == ENGLISH, views, static.shape[1], references).write(folder)
+    Manifest(FORMAT, name, is_english_only(name, model), views, static.shape[1], references).write(folder)
 
 
 def export(model: Path, name: str, tokenizer_path: Path, types: Array | None = None) -> Exported:

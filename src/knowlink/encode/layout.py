@@ -59,6 +59,13 @@ def plain(tokenizer: Tokenizer) -> Tokenizer:
     return tokenizer
 
 
+def separators(tokenizer: Tokenizer) -> tuple[list[int], list[int], list[int]]:
+    """Return the special tokens that a tokenizer puts before, between and after two texts."""
+    pair = tokenizer.encode("a", "a")
+    first, second = ([n for n, part in enumerate(pair.sequence_ids) if part == which] for which in (0, 1))
+    return pair.ids[: first[0]], pair.ids[first[-1] + 1 : second[0]], pair.ids[second[-1] + 1 :]
+
+
 def cut(ids: list[int], view: View) -> list[int]:
     """Shorten a text's tokens to what a view reads."""
     ids = ids if view.closing_token else ids[:-1]
@@ -76,10 +83,7 @@ class MarkedLayout:
     def __init__(self, tokenizer: Tokenizer, view: View) -> None:
         self._tokenizer, self._view = tokenizer, view
         self._markers = [tokenizer.token_to_id(marker) for marker in MARKERS]
-        pair = tokenizer.encode("a", "a")
-        first, second = ([n for n, part in enumerate(pair.sequence_ids) if part == which] for which in (0, 1))
-        self._opening, self._middle = pair.ids[: first[0]], pair.ids[first[-1] + 1 : second[0]]
-        self._closing = pair.ids[second[-1] + 1 :]
+        self._opening, self._middle, self._closing = separators(tokenizer)
         self._room = view.max_tokens - len(self._opening + self._middle + self._closing)
 
     def mentions(self, excerpts: Sequence[Excerpt]) -> list[Tokens]:

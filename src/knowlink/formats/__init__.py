@@ -1,6 +1,5 @@
 """Read and write files of documents and entities."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -11,11 +10,12 @@ from knowlink.data.documents import Document, DocumentLike, as_document
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
 from knowlink.formats import jsonl, text
-from knowlink.formats.files import PathLike, bare_suffix, display_name, reading, writing
+from knowlink.formats.files import PathLike, bare_suffix, display_name, is_path, items_of, reading, writing
 
 DocumentSource = PathLike | Iterable[PathLike | Document | Mapping[str, Any]]
 EntitySource = PathLike | Iterable[PathLike | Entity | Mapping[str, Any]]
 
+_RECORDS = Mapping, Document, Entity
 _READERS = {"jsonl": jsonl.read_documents, "text": text.read_whole, "lines": text.read_lines}
 _SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".txt": "text", ".md": "text"}
 _OPENS_LIKE_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?(\{\s*("|\Z)|\Z)')
@@ -66,20 +66,16 @@ def write_entities(path: PathLike, entities: Iterable[Entity]) -> None:
         stream.writelines(msgspec.json.encode(entity.to_dict()) + b"\n" for entity in entities)
 
 
-def _items(source: Any) -> Iterable[Any]:
-    return [source] if isinstance(source, str | os.PathLike | Mapping | Document | Entity) else source or ()
-
-
 def documents_in(source: DocumentSource | None) -> Iterator[Document]:
     """Stream the documents of a file, or of any mix of files, documents and their JSON objects."""
-    for item in _items(source):
-        yield from read_documents(item) if isinstance(item, str | os.PathLike) else [as_document(item)]
+    for item in items_of(source, _RECORDS):
+        yield from read_documents(item) if is_path(item) else [as_document(item)]
 
 
 def entities_in(source: EntitySource | None) -> Iterator[Entity]:
     """Stream the entities of a file, or of any mix of files, entities and their JSON objects."""
-    for item in _items(source):
-        if isinstance(item, str | os.PathLike):
+    for item in items_of(source, _RECORDS):
+        if is_path(item):
             yield from read_entities(item)
         else:
             yield Entity.from_dict(item.to_dict(), item.origin) if isinstance(item, Entity) else Entity.from_dict(item)

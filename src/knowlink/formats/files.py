@@ -9,7 +9,7 @@ import secrets
 import shutil
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,16 @@ STANDARD_STREAM = "-"
 MAX_LINE_BYTES = 2**28
 
 _COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def is_path(value: object) -> bool:
+    """Say whether a value names a file."""
+    return isinstance(value, str | os.PathLike)
+
+
+def items_of(source: Any, records: tuple[type, ...] = ()) -> Iterable[Any]:
+    """List what a source holds. A file or one of the `records` is a single item, and None is none."""
+    return [source] if is_path(source) or isinstance(source, records) else () if source is None else source
 
 
 def display_name(path: PathLike) -> str:

@@ -11,7 +11,8 @@ from knowlink.data.errors import InputError
 from knowlink.formats.files import numbered_lines
 
 
-def _records(stream: IO[bytes], name: str) -> Iterator[tuple[object, str]]:
+def records(stream: IO[bytes], name: str) -> Iterator[tuple[object, str]]:
+    """Yield the value of each line that is not blank, with its file and line."""
     for number, line in numbered_lines(stream, name):
         if not line.strip():
             continue
@@ -28,9 +29,9 @@ def _records(stream: IO[bytes], name: str) -> Iterator[tuple[object, str]]:
 
 def read_documents(stream: IO[bytes], name: str) -> Iterator[Document]:
     """Read a document from each line that is not blank."""
-    return (Document.from_dict(record, origin) for record, origin in _records(stream, name))
+    return (Document.from_dict(record, origin) for record, origin in records(stream, name))
 
 
 def read_entities(stream: IO[bytes], name: str) -> Iterator[Entity]:
     """Read an entity from each line that is not blank."""
-    return (Entity.from_dict(record, origin) for record, origin in _records(stream, name))
+    return (Entity.from_dict(record, origin) for record, origin in records(stream, name))

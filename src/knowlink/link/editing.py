@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain, tee
+from typing import Any
 
 import msgspec
 
@@ -13,7 +14,7 @@ from knowlink.data.documents import Document, is_english
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
 from knowlink.encode.encoder import Encoder
-from knowlink.formats.files import PathLike, display_name
+from knowlink.formats.files import PathLike, display_name, is_path
 from knowlink.link.fit.calibration import calibrate
 from knowlink.link.indexing import Indexer
 from knowlink.link.pipeline import Pipeline
@@ -26,9 +27,9 @@ from knowlink.link.views import Views
 MOST_LABELS_OF_A_SMALL_EDIT = 100
 
 
-def named(source: object) -> str:
+def named(source: Any) -> str:
     """Return what errors call a source, if it is a file."""
-    return display_name(source) if isinstance(source, str | os.PathLike) else ""
+    return display_name(source) if is_path(source) else ""
 
 
 def admitted(documents: Iterable[Document], state: State) -> Iterator[Document]:

@@ -23,7 +23,7 @@ from knowlink.link.pipeline import Pipeline
 from knowlink.link.rank.model import load_model
 from knowlink.link.store import folder
 from knowlink.link.store.database import FORMAT
-from knowlink.link.store.records import Changes
+from knowlink.link.store.records import Changes, stored_entities
 from knowlink.link.text.sites import Reading
 from knowlink.link.views import Views
 
@@ -266,6 +266,11 @@ class Linker:
                 "the encoder was trained on %d of these documents, so their figures are optimistic", trained_on
             )
         return fresh.figures() | ({"indexed": known.figures()} if known.documents else {})
+
+    def entities(self) -> list[Entity]:
+        """Return the knowledge base as it is now, without the ids that only the corpus mentions."""
+        with self._reader.reading() as (db, _):
+            return list(stored_entities(db))
 
     def info(self) -> dict[str, Any]:
         """Return the index's settings and sizes."""

@@ -4,8 +4,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +32,7 @@ from knowlink.train.material import Material
 from knowlink.train.published import Published
 from knowlink.train.saving import save_encoder
 from knowlink.train.settings import Settings
-from knowlink.train.tower import load_encoder
-
-REPORT = "training.json"
+from knowlink.train.tower import load_encoder, quiet_transformers
 
 _LEAST_TAG_F1 = 20
 _BATCH_TOKENS = {"cpu": {"fast": 1536, "published": 4096}, "cuda": {"fast": 8192, "published": 32768}}
@@ -82,7 +79,7 @@ def train_encoder(
     source, exported, accelerator = export.model_folder(name), export.encoder_folder(name), new_accelerator()
 
     with ExitStack() as stack:
-        stack.enter_context(_quiet())
+        stack.enter_context(quiet_transformers())
         start = stack.enter_context(closing(Encoder(exported)))
         if start.manifest.english_only and False in languages:
             foreign = languages[False]
@@ -113,8 +110,7 @@ def train_encoder(
         if accelerator.is_main_process:
             with progress.task("Saving"):
                 _save(lesson, tokenizer, start, source, exported, material, best, draft / output.RESULT)
-            report["minutes"] = round((time.monotonic() - started) / 60, 2)
-            (draft / output.RESULT / REPORT).write_bytes(msgspec.json.format(msgspec.json.encode(report)))
+            output.write_report(draft / output.RESULT / output.REPORT, report, started)
             if not improved:
                 logger.warning("training did not beat the starting encoder on dev, so its weights are saved unchanged")
     accelerator.wait_for_everyone()
@@ -172,18 +168,3 @@ def _save(
     tokenizer.save_pretrained(folder)
     for file in start.manifest.files():
         shutil.copyfile(exported / file, folder / file)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Keep transformers' own bars and notes out of the run's."""
-    logs = transformers.utils.logging
-    level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
-    logs.set_verbosity_error()
-    logs.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logs.set_verbosity(level)
-        if bars:
-            logs.enable_progress_bar()

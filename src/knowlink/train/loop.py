@@ -19,7 +19,9 @@ from knowlink.train import checkpoints
 from knowlink.train.checkpoints import Evaluation, Standing, Tensors
 from knowlink.train.settings import Precision, Schedule
 
-_UNTIMED_STEPS, _TIMED_STEPS = 2, 12
+TIMED_STEPS = 12
+
+_UNTIMED_STEPS = 2
 _LEAST_WARM_UP, _WARM_UP_SHARE = 20, 0.03
 _MOST_EVALUATIONS, _STEPS_AN_EVALUATION = 4, 150
 _TIME_MARGIN = 0.92
@@ -52,7 +54,11 @@ class Lesson(torch.nn.Module):  # type: ignore[misc]
         memory: What training remembers besides the weights. It is saved with each checkpoint.
         enough_steps: After how many steps there is nothing more to gain from the data.
         slowdown: What the average step costs, as a multiple of what the first ones do.
+        keeps_best: Whether the result is the checkpoint with the highest `score` on dev, or the last one.
+        decay: Over what share of the steps, at the end, the learning rate falls to nothing.
     """
+
+    keeps_best, decay = True, 1.0
 
     def __init__(self) -> None:
         super().__init__()
@@ -70,13 +76,18 @@ class Lesson(torch.nn.Module):  # type: ignore[misc]
         """Do, without gradients, whatever must come before a step."""
 
     def evaluate(self) -> dict[str, float]:
-        """Score the model on held-out data. The checkpoint with the highest `score` is kept."""
+        """Score the model on held-out data. A figure with a slash in its name is a detail, and is not logged."""
         raise NotImplementedError
+
+    def milestones(self, total: int) -> set[int]:
+        """Say after how many steps, of so many in all, to evaluate."""
+        count = min(_MOST_EVALUATIONS, math.ceil(total / _STEPS_AN_EVALUATION))
+        return {total * part // count for part in range(1, count + 1)}
 
 
 def new_accelerator() -> Accelerator:
     """Use CUDA if there is any, and the other processes if a launcher started some."""
-    unused = DistributedDataParallelKwargs(find_unused_parameters=True)
+    unused = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
     return Accelerator(cpu=not torch.cuda.is_available(), kwargs_handlers=[unused])
 
 
@@ -90,7 +101,7 @@ def uses_bf16(precision: Precision, device: torch.device) -> bool:
 
 
 class Loop:
-    """Trains a lesson, from the checkpoint if there is one, and leaves the best weights in it.
+    """Trains a lesson, from the checkpoint if there is one, and leaves the weights to keep in it.
 
     `deadline` is when the schedule's minutes end, by `time.monotonic`.
     """
@@ -118,8 +129,7 @@ class Loop:
         if not self._standing.total:
             self._time_first_steps()
         standing = self._standing
-        evaluations = min(_MOST_EVALUATIONS, math.ceil(standing.total / _STEPS_AN_EVALUATION))
-        due = {standing.total * part // evaluations for part in range(1, evaluations + 1)}
+        due = self._lesson.milestones(standing.total)
         saved = reported = time.monotonic()
         with progress.task("Training", standing.total) as advance:
             advance(standing.step)
@@ -127,7 +137,9 @@ class Loop:
                 self._step()
                 if standing.step in due:
                     self._evaluate()
-                note = f"loss {standing.loss:.3f}, best on dev {standing.best.figures['score']:.1f}"
+                note = f"loss {standing.loss:.3f}"
+                if self._lesson.keeps_best:
+                    note += f", best on dev {standing.best.figures['score']:.1f}"
                 advance(1, note)
                 if (now := time.monotonic()) - reported > _SECONDS_A_REPORT:
                     reported = now
@@ -141,7 +153,7 @@ class Loop:
     def _time_first_steps(self) -> None:
         """Turn the time that is left into a number of steps, which a resumed run then keeps to."""
         enough, seconds = self._lesson.enough_steps, []
-        for _ in progress.tracked(range(min(_TIMED_STEPS, enough - 1)), "Timing the first steps"):
+        for _ in progress.tracked(range(min(TIMED_STEPS, enough - 1)), "Timing the first steps"):
             started = time.monotonic()
             self._step()
             seconds.append(time.monotonic() - started)
@@ -149,8 +161,8 @@ class Loop:
                 break
         pace = float(np.mean(seconds[_UNTIMED_STEPS:] or seconds or [1])) * self._lesson.slowdown
         left = _TIME_MARGIN * (self._deadline - time.monotonic()) - _SECONDS_TO_SAVE
-        evaluations = min(_MOST_EVALUATIONS, 1 + left / pace // _STEPS_AN_EVALUATION)
-        steps = int((left - max(1, evaluations) * self._standing.evaluations[0].seconds) / pace)
+        evaluations = len(self._lesson.milestones(min(enough, max(1, int(left / pace)))))
+        steps = int((left - evaluations * self._standing.evaluations[0].seconds) / pace)
         (self._standing.total,) = broadcast_object_list([min(enough, len(seconds) + max(1, steps))])
         self._save()
 
@@ -159,7 +171,7 @@ class Loop:
         step = Step(standing.step, standing.total, self._schedule.seed)
         torch.manual_seed(int(step.rng.integers(2**62)) + self._accelerator.process_index)
         for group, peak in zip(self._optimiser.param_groups, self._peaks, strict=True):
-            group["lr"] = peak * _rate(step)
+            group["lr"] = peak * _rate(step, self._lesson.decay)
         with self._inference():
             self._lesson.prepare(step)
         with self._autocast():
@@ -178,8 +190,9 @@ class Loop:
         with self._inference(), progress.task("Scoring on dev"):
             figures = self._lesson.evaluate()
         standing.evaluations.append(Evaluation(standing.step, figures, round(time.monotonic() - started, 2)))
-        logger.info("step %d on dev: %s", standing.step, ", ".join(f"{k} {v:.1f}" for k, v in figures.items()))
-        if standing.best.step == standing.step:
+        shown = ", ".join(f"{name} {value:.1f}" for name, value in figures.items() if "/" not in name)
+        logger.info("step %d on dev: %s", standing.step, shown)
+        if self._lesson.keeps_best and standing.best.step == standing.step:
             self._best = {name: weight.detach().to("cpu", copy=True) for name, weight in self._weights.items()}
 
     def _autocast(self) -> AbstractContextManager[None]:
@@ -213,9 +226,10 @@ class Loop:
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
 
 
-def _rate(step: Step) -> float:
+def _rate(step: Step, decay: float) -> float:
     """Rise to 1, and then fall in a straight line. The first steps rise alike whether or not the total is known."""
-    if not step.total or step.number < _TIMED_STEPS:
+    if not step.total or step.number < TIMED_STEPS:
         return (step.number + 1) / _LEAST_WARM_UP
     warm_up = max(_LEAST_WARM_UP, _WARM_UP_SHARE * step.total)
-    return min((step.number + 1) / warm_up, (step.total - step.number) / max(step.total - warm_up, _LEAST_WARM_UP))
+    falling = max(decay * (step.total - warm_up), _LEAST_WARM_UP)
+    return min((step.number + 1) / warm_up, 1, (step.total - step.number) / falling)

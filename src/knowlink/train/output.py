@@ -2,16 +2,19 @@
 
 import logging
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import msgspec
 from filelock import FileLock, Timeout
 
 from knowlink.data.errors import KnowlinkError
 
 CHECKPOINT = "checkpoint.safetensors"
-RESULT = "result"
+RESULT, REPORT = "result", "training.json"
 
 _IDENTITY = "run.json"
 
@@ -66,6 +69,12 @@ def drafting(target: Path, identity: bytes, mark: str, overwrite: bool) -> Itera
             raise
         _publish(draft / RESULT, target, mark)
     shutil.rmtree(draft, ignore_errors=True)
+
+
+def write_report(path: Path, report: dict[str, Any], started: float) -> None:
+    """Add to a report the minutes since `started`, by `time.monotonic`, and save it."""
+    report["minutes"] = round((time.monotonic() - started) / 60, 2)
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(report)))
 
 
 def _publish(result: Path, target: Path, mark: str) -> None:

@@ -1,7 +1,7 @@
 """What a run can be told. Nothing here needs torch."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -12,12 +12,28 @@ from knowlink.encode.manifest import Pooling
 Method = Literal["fast", "moleman", "model-f"]
 Precision = Literal["auto", "bf16", "fp32"]
 Count = Annotated[int, Meta(ge=1)]
+Seed = Annotated[int, Meta(ge=0, lt=2**32)]
+Positive = Annotated[float, Meta(gt=0, le=1e6)]
+S = TypeVar("S", bound=msgspec.Struct)
 
 _UNUSED = {
     "fast": {"layers", "rounds", "pooling", "max_pairs", "nearest_positives"},
     "moleman": set(),
     "model-f": {"descriptions", "max_pairs", "nearest_positives"},
 }
+
+
+def checked(given: Mapping[str, Any], kind: type[S], owner: str = "") -> S:
+    """Check a user's settings, whose values may be strings. Errors put `owner` before a setting's name."""
+    for name, value in given.items():
+        if name not in kind.__struct_fields__:
+            choices = ", ".join(owner + each for each in kind.__struct_fields__) or "none"
+            raise InputError(f"there is no setting {owner + name!r}; choose from {choices}")
+        try:
+            msgspec.convert({name: value}, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{owner}{name} cannot be {value!r}: {str(error).partition(' - at ')[0]}") from None
+    return msgspec.convert(given, kind, strict=False)
 
 
 class Schedule(msgspec.Struct, kw_only=True):
@@ -30,9 +46,9 @@ class Schedule(msgspec.Struct, kw_only=True):
         learning_rate: The peak rate of the encoder's layers. By default it follows from their width.
     """
 
-    minutes: Annotated[float, Meta(gt=0, le=1e6)] = 30
+    minutes: Positive = 30
     steps: Count | None = None
-    seed: Annotated[int, Meta(ge=0, lt=2**32)] = 0
+    seed: Seed = 0
     precision: Precision = "auto"
     learning_rate: Annotated[float, Meta(gt=0, le=1)] | None = None
 
@@ -52,7 +68,7 @@ class Settings(Schedule, kw_only=True):
     """
 
     method: Method = "fast"
-    epochs: Annotated[float, Meta(gt=0, le=1e6)] = 5
+    epochs: Positive = 5
     batch_tokens: Annotated[int, Meta(ge=256, le=2**22)] | None = None
     layers: Count | None = None
     descriptions: bool = True
@@ -63,15 +79,8 @@ class Settings(Schedule, kw_only=True):
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
-        """Check a user's settings, whose values may be strings."""
-        for name, value in given.items():
-            if name not in cls.__struct_fields__:
-                raise InputError(f"there is no setting {name!r}; choose from {', '.join(cls.__struct_fields__)}")
-            try:
-                msgspec.convert({name: value}, cls, strict=False)
-            except msgspec.ValidationError as error:
-                raise InputError(f"{name} cannot be {value!r}: {str(error).partition(' - at ')[0]}") from None
-        settings = msgspec.convert(given, cls, strict=False)
+        """Check a user's settings, and that the method has a use for them."""
+        settings = checked(given, cls)
         if unused := _UNUSED[settings.method].intersection(given):
             raise InputError(f"the method {settings.method} has no use for the setting {min(unused)!r}")
         return settings

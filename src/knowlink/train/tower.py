@@ -1,12 +1,14 @@
 """An unmodified Hugging Face encoder, made cheap to train."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+import transformers
 from torch import Tensor, distributed
 from torch.nn import functional
 from transformers import AutoModel
@@ -15,6 +17,7 @@ from knowlink.data.arrays import Array, expand, offsets
 from knowlink.data.errors import KnowlinkError
 
 TOKEN_TYPES = 4
+SAFELY: dict[str, Any] = {"use_safetensors": True, "trust_remote_code": False, "dtype": torch.float32}
 
 # On a CPU, a further pass costs about as much as this many padded tokens. A GPU would rather pad.
 _PADDING_A_PASS = {"cpu": 96, "cuda": 4096}
@@ -22,19 +25,71 @@ _RATE_TIMES_WIDTH = 0.05
 _WORD_RATE = 3
 
 
-def load_encoder(folder: Path, layers: int | None = None) -> Any:
-    """Load a model's encoder in float32, perhaps only its first layers."""
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Keep transformers' own bars and notes out of the run's."""
+    logs = transformers.utils.logging
+    level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()
+    logs.disable_progress_bar()
     try:
-        options = {"use_safetensors": True, "trust_remote_code": False, "dtype": torch.float32}
-        model = AutoModel.from_pretrained(folder, **options)
-        if layers and layers < model.config.num_hidden_layers:
-            kinds = {"layer_types": model.config.layer_types[:layers]} if hasattr(model.config, "layer_types") else {}
-            model = AutoModel.from_pretrained(folder, num_hidden_layers=layers, **kinds, **options)
+        yield
+    finally:
+        logs.set_verbosity(level)
+        if bars:
+            logs.enable_progress_bar()
+
+
+@contextmanager
+def loading(folder: Path) -> Iterator[None]:
+    """Turn a failure to load a model into an error that names it."""
+    try:
+        yield
     except Exception as error:  # A damaged or unsuitable model can fail anywhere in transformers.
         raise KnowlinkError(f"{folder}: cannot load the model: {error!r:.300}") from error
+
+
+def load_encoder(folder: Path, layers: int | None = None) -> Any:
+    """Load a model's encoder in float32, perhaps only its first layers."""
+    with loading(folder):
+        model = AutoModel.from_pretrained(folder, **SAFELY)
+        if layers and layers < model.config.num_hidden_layers:
+            kinds = {"layer_types": model.config.layer_types[:layers]} if hasattr(model.config, "layer_types") else {}
+            model = AutoModel.from_pretrained(folder, num_hidden_layers=layers, **kinds, **SAFELY)
     if model.config.is_encoder_decoder:
         raise KnowlinkError(f"{folder}: an encoder-decoder model cannot be trained; choose an encoder such as BERT")
     return model
+
+
+def default_rate(width: int) -> float:
+    """Choose the peak learning rate for the layers of a trained encoder."""
+    return _RATE_TIMES_WIDTH / width * min(1, 384 / width)
+
+
+def encode_ragged(
+    encode: Callable[[Tensor, Tensor], Tensor], lengths: Array, width: int, device: torch.device
+) -> Tensor:
+    """Encode sequences in passes of like length, and return the states of all their tokens in a row: (tokens, width).
+
+    `encode` gets each token's place in that row, and which are not padding, both as (sequences, length).
+    Each process encodes its share, and gets every state. So each computes the whole batch's loss, and only its
+    own share's gradients, which are scaled up to undo the averaging over processes.
+    """
+    rank, processes = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+    bounds, places, parts = offsets(lengths), [np.empty(0, np.int64)], [torch.zeros(0, width, device=device)]
+    for members in _passes(lengths, np.argsort(-lengths, kind="stable")[rank::processes], device.type):
+        columns = np.arange(lengths[members[0]])
+        real = columns < lengths[members, None]
+        mask = torch.as_tensor(real, device=device)
+        hidden = encode(torch.as_tensor(bounds[members, None] + columns * real, device=device), mask)
+        places.append(expand(bounds[members], lengths[members])[1])
+        parts.append(hidden[mask].float())
+    where = torch.as_tensor(np.concatenate(places), device=device)
+    states = parts[0].new_zeros(bounds[-1], width).index_copy(0, where, torch.cat(parts))
+    if processes == 1:
+        return states
+    distributed.all_reduce(whole := states.detach().clone())
+    return whole + processes * (states - states.detach())
 
 
 class Tower(torch.nn.Module):  # type: ignore[misc]
@@ -60,39 +115,21 @@ class Tower(torch.nn.Module):  # type: ignore[misc]
 
     def parameter_groups(self, rate: float | None) -> list[dict[str, Any]]:
         """Group the weights for the optimiser. A word is seen seldom, so it learns faster."""
-        rate = rate or _RATE_TIMES_WIDTH / self.width * min(1, 384 / self.width)
+        rate = rate or default_rate(self.width)
         layers = [weight for weight in self.model.parameters() if weight.requires_grad]
         return [{"params": layers, "lr": rate}, {"params": [self.changes, self.types], "lr": _WORD_RATE * rate}]
 
     def forward(self, ids: Sequence[list[int]], types: Sequence[list[int]] | None = None) -> Tensor:
-        """Encode some sequences, and return the states of all their tokens in a row: (tokens, width).
-
-        Each process encodes its share, and gets every state. So each computes the whole batch's loss, and only its
-        own share's gradients, which are scaled up to undo the averaging over processes.
-        """
-        rank, processes = (
-            (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
-        )
-        device, lengths = self.rows.device, np.fromiter(map(len, ids), np.int64, len(ids))
-        bounds, flat = offsets(lengths), _flat(ids, device)
+        """Encode some sequences, and return the states of all their tokens in a row: (tokens, width)."""
+        flat = _flat(ids, device := self.rows.device)
         embedded = self.model.get_input_embeddings()(flat) + functional.embedding(self.rows[flat], self.changes, 0)
         if types:
             embedded = embedded + functional.embedding(_flat(types, device), self.types)
-        places, parts = [np.empty(0, np.int64)], [embedded.new_zeros(0, self.width)]
-        for members in _passes(lengths, np.argsort(-lengths, kind="stable")[rank::processes], device.type):
-            columns = np.arange(lengths[members[0]])
-            real = columns < lengths[members, None]
-            padded = torch.as_tensor(bounds[members, None] + columns * real, device=device)
-            mask = torch.as_tensor(real, device=device)
-            hidden = self.model(inputs_embeds=functional.embedding(padded, embedded), attention_mask=mask.long())[0]
-            places.append(expand(bounds[members], lengths[members])[1])
-            parts.append(hidden[mask].float())
-        where = torch.as_tensor(np.concatenate(places), device=device)
-        states = embedded.new_zeros(len(flat), self.width).index_copy(0, where, torch.cat(parts))
-        if processes == 1:
-            return states
-        distributed.all_reduce(whole := states.detach().clone())
-        return whole + processes * (states - states.detach())
+
+        def encode(places: Tensor, mask: Tensor) -> Tensor:
+            return self.model(inputs_embeds=functional.embedding(places, embedded), attention_mask=mask.long())[0]
+
+        return encode_ragged(encode, np.fromiter(map(len, ids), np.int64, len(ids)), self.width, device)
 
     def finished(self) -> Any:
         """Fold the changes into the model's own words, and return the model."""

@@ -72,6 +72,12 @@ def stored_documents(db: sqlite3.Connection, numbers: Iterable[int]) -> Iterator
         yield StoredDocument(number, source, bool(complete), document, list(map(Label._make, labels)))
 
 
+def stored_entities(db: sqlite3.Connection) -> Iterator[Entity]:
+    """Stream the entities that have a record."""
+    for (record,) in db.execute("SELECT record FROM entities WHERE record IS NOT NULL ORDER BY id"):
+        yield Entity.from_dict(msgspec.json.decode(record))
+
+
 def dev_documents(db: sqlite3.Connection) -> Iterator[Document]:
     """Read the dev documents, but for those whose text has since been indexed."""
     query = "SELECT record FROM dev WHERE fingerprint NOT IN (SELECT fingerprint FROM documents) ORDER BY fingerprint"

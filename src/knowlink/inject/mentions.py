@@ -1,0 +1,107 @@
+"""Where a corpus's mentions come from: its labels, a linker, or the knowledge base's names."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import marisa_trie
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from knowlink.data.documents import MACHINE, Document
+from knowlink.inject.knowledge import Knowledge
+from knowlink.inject.texts import Span, disjoint
+from knowlink.link.linker import Linker
+from knowlink.link.text.matching import find_names
+from knowlink.link.text.names import is_acronym, read_name
+
+# A name of up to this many letters is too often an ordinary word to be matched in another case.
+_SHORT_NAME = 4
+_SHORTEST_LATIN_NAME = 3
+
+
+class Names:
+    """Finds names as whole words. A name that two entities share is found for neither."""
+
+    def __init__(self, named: Iterable[tuple[str, str]]) -> None:
+        self._owners: dict[str, str] = {}
+        for name, entity in named:
+            if self._owners.setdefault(spelling := _spelling(name), entity) != entity:
+                self._owners[spelling] = ""
+        self._trie = marisa_trie.Trie([read_name(name).key + " " for name in self._owners])
+
+    def find(self, text: str) -> list[Span]:
+        """Find the names in a text. The longest wins, even if it is a shared one."""
+        found = (
+            (start, end, self._owners.get(_spelling(text[start:end]))) for start, end in find_names(text, [self._trie])
+        )
+        return [
+            span for span in disjoint(Span(a, b, owner) for a, b, owner in found if owner is not None) if span.entity
+        ]
+
+
+def _spelling(name: str) -> str:
+    return name if len(name) <= _SHORT_NAME or is_acronym(name) else " ".join(name.lower().split())
+
+
+class Finder:
+    """Gives documents their mentions. A person's labels always win.
+
+    Args:
+        least: The probability from which one of knowlink's own answers counts.
+        linker: Links what is not labelled. Without one, unlabelled text is searched for the names in `kb`.
+        aliases: Whether a linked entity's other names in its document are mentions too.
+    """
+
+    def __init__(self, kb: Knowledge, linker: Linker | None, least: float, aliases: bool) -> None:
+        self._kb, self._linker, self._least, self._aliases = kb, linker, least, aliases
+        self.linked = self.matched = 0
+
+    def mentions(self, documents: Sequence[Document]) -> list[list[Span]]:
+        """Find each document's mentions, in order and not overlapping."""
+        found: dict[int, list[Span]] = {}
+        if self._linker:
+            asked = {n: each for n, document in enumerate(documents) if (each := _to_link(document))}
+            found = dict(
+                zip(asked, map(self._linked, self._linker.link_many(asked.values(), candidates=1)), strict=True)
+            )
+            self.linked += sum(map(len, found.values()))
+        elif self._kb:
+            found = {n: self._names.find(each.text) for n, each in enumerate(documents) if _is_unlabelled(each)}
+            self.matched += sum(map(len, found.values()))
+        return [self._all(document, found.get(n, [])) for n, document in enumerate(documents)]
+
+    @cached_property
+    def _names(self) -> Names:
+        named = ((name, id) for id in self._kb for name in self._kb.names(id))
+        return Names((name, id) for name, id in named if len(name) >= _SHORTEST_LATIN_NAME or not name.isascii())
+
+    def _linked(self, document: Document) -> list[Span]:
+        sure = (
+            m
+            for m in document.mentions or ()
+            if m.source != MACHINE or m.probability is None or m.probability >= self._least
+        )
+        return [Span(mention.start, mention.end, mention.ids[0]) for mention in sure if mention.ids]
+
+    def _all(self, document: Document, found: list[Span]) -> list[Span]:
+        given = document.mentions or []
+        gold = [Span(m.start, m.end, m.ids[0] if m.ids else "") for m in given if m.is_gold]
+        spans = disjoint(
+            gold, self._linked(document), found, (Span(m.start, m.end) for m in given if m.entity is UNSET)
+        )
+        if not self._aliases:
+            return spans
+        named = {(document.text[span.start : span.end], span.entity) for span in spans if span.entity}
+        named |= {(name, id) for id in {id for _, id in named} for name in self._kb.names(id)}
+        return disjoint(spans, Names(named).find(document.text)) if named else spans
+
+
+def _is_unlabelled(document: Document) -> bool:
+    return not document.complete and all(mention.entity is UNSET for mention in document.mentions or ())
+
+
+def _to_link(document: Document) -> Document | None:
+    """Link the spans that a document marks; or find them, if it marks none or says that it is incomplete."""
+    if any(mention.entity is UNSET for mention in document.mentions or ()):
+        return document
+    return replace(document, mentions=None) if document.complete is False or _is_unlabelled(document) else None

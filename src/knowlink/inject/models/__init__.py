@@ -1,0 +1,1 @@
+"""Models that wrap an unmodified Hugging Face encoder."""

@@ -1,0 +1,212 @@
+"""A Hugging Face masked language model, with what pre-training adds to it, and the folder that holds both."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM, AutoTokenizer
+from transformers.modeling_outputs import BaseModelOutput
+
+from knowlink.data.documents import DocumentLike, as_document
+from knowlink.data.errors import KnowlinkError
+from knowlink.encode.export import model_folder
+from knowlink.formats.files import PathLike
+from knowlink.inject.examples import NO_ENTITY, Draft, Example, Layout
+from knowlink.inject.models.fusion import Fusion
+from knowlink.inject.texts import Span, Text, disjoint
+from knowlink.train.tower import SAFELY, encode_ragged, load_encoder, loading, quiet_transformers
+
+FORMAT = 1
+ADDITIONS, ADDED_WEIGHTS = "knowlink_model.json", "knowlink_model.safetensors"
+
+
+class _Additions(msgspec.Struct):
+    format: int
+    entities: list[str] = []
+
+
+class _Given(nn.Module):  # type: ignore[misc]
+    """Stands in for the encoder, so that any family's own head can be run on chosen states."""
+
+    def forward(self, *_: Any, inputs_embeds: Tensor, **__: Any) -> Any:
+        return BaseModelOutput(last_hidden_state=inputs_embeds)
+
+
+class KnowledgeEncoder(nn.Module):  # type: ignore[misc]
+    """An encoder that reads two token types in any family and, after ERNIE-THU, entities.
+
+    Attributes:
+        whole: The Hugging Face model with its masked-word head; `encoder` is the same without the head.
+        has_head: Whether that head was ever trained.
+        positions: The most tokens that it can read.
+        second: What marks token type 1, in a family that has no types of its own.
+        fusion: The entity vectors and their layers, if there are any.
+    """
+
+    def __init__(self, whole: Any, tokenizer: Any, has_head: bool) -> None:
+        super().__init__()
+        self.whole, self.tokenizer, self.has_head = whole, tokenizer, has_head
+        self.width: int = whole.config.hidden_size
+        embeddings = self.encoder.embeddings
+        # RoBERTa and its kin count positions from after the padding id.
+        reserved = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
+        self.positions: int = whole.config.max_position_embeddings - (0 if reserved is None else reserved + 1)
+        types = getattr(embeddings, "token_type_embeddings", None)
+        if types is not None and len(types.weight) == 1:
+            embeddings.token_type_embeddings = nn.Embedding.from_pretrained(
+                types.weight.detach().repeat(2, 1), freeze=False
+            )
+            whole.config.type_vocab_size = 2
+        self.second = nn.Parameter(torch.zeros(self.words.shape[1])) if types is None else None
+        self.fusion: Fusion | None = None
+
+    @property
+    def encoder(self) -> Any:
+        """The Hugging Face encoder."""
+        return self.whole.base_model
+
+    @property
+    def words(self) -> Tensor:
+        """The table of word embeddings."""
+        return self.whole.get_input_embeddings().weight
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        entities: Tensor | None = None,
+    ) -> Tensor:
+        """Return the last layer's states, (texts, length, width), for what `tokenize` gives."""
+        mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
+        types = torch.zeros_like(input_ids) if token_type_ids is None else token_type_ids
+        return self._states(self.whole.get_input_embeddings()(input_ids), mask, types, entities)
+
+    def tokenize(self, documents: Iterable[DocumentLike]) -> dict[str, Tensor]:
+        """Make a padded batch of texts or linked documents, in which each entity is aligned to its first piece."""
+        checked = [as_document(each) for each in documents]
+        texts = [
+            Text(d.text, disjoint(Span(m.start, m.end, m.ids[0]) for m in d.mentions or () if m.ids)) for d in checked
+        ]
+        examples = Layout(self.tokenizer, 2**31).examples([Draft([text]) for text in texts], np.random.default_rng(0))
+        for document, example in zip(checked, examples, strict=True):
+            if len(example) > self.positions:
+                raise document.error(f"it has {len(example):,} tokens, and the model reads {self.positions}; split it")
+            self.align(example)
+        columns = {
+            "input_ids": ([each.ids for each in examples], self.tokenizer.pad_token_id or 0),
+            "attention_mask": ([np.ones_like(each.ids) for each in examples], 0),
+            "entities": ([each.entities for each in examples], NO_ENTITY),
+        }
+        return {
+            name: nn.utils.rnn.pad_sequence([self._tensor(row) for row in rows], True, padding)
+            for name, (rows, padding) in columns.items()
+        }
+
+    def align(self, example: Example) -> None:
+        """Put each mention's entity at its first piece. One with no vector counts as unlinked."""
+        if self.fusion:
+            for site in example.sites():
+                if site.whole and site.span.entity in self.fusion.rows:
+                    example.entities[site.first] = self.fusion.rows[site.span.entity]
+
+    def encode(self, examples: Sequence[Example], task: Tensor | None = None) -> Tensor:
+        """Return the states of all the examples' pieces in a row, (pieces, width). `task` is added to each word."""
+        ids, types, entities = (
+            self._tensor(np.concatenate([getattr(each, name) for each in examples]))
+            for name in ("ids", "types", "entities")
+        )
+        embedded = self.whole.get_input_embeddings()(ids) + (0 if task is None else task)
+
+        def encode(places: Tensor, mask: Tensor) -> Tensor:
+            aligned = entities[places].masked_fill(~mask, NO_ENTITY)
+            return self._states(functional.embedding(places, embedded), mask.long(), types[places], aligned)
+
+        return encode_ragged(encode, np.array([len(each) for each in examples]), self.width, ids.device)
+
+    def word_logits(self, states: Tensor) -> Tensor:
+        """Run the masked-word head on some states only: (states, vocabulary)."""
+        head = copy.copy(self.whole)
+        head._modules = head._modules | {head.base_model_prefix: _Given()}
+        return head(inputs_embeds=states[None]).logits[0]
+
+    def save_pretrained(self, path: PathLike) -> None:
+        """Save a folder that `from_pretrained` loads, and that `AutoModel` loads without the additions."""
+        folder = Path(path)
+        with quiet_transformers():
+            # A head that was never trained would pass for a trained one.
+            (self.whole if self.has_head else self.encoder).save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
+        added = {name: value.contiguous() for name, value in self.state_dict().items() if not name.startswith("whole.")}
+        save_file(added, folder / ADDED_WEIGHTS)
+        (folder / ADDITIONS).write_bytes(
+            msgspec.json.encode(_Additions(FORMAT, list(self.fusion.rows if self.fusion else ())))
+        )
+
+    def _states(self, embedded: Tensor, mask: Tensor, types: Tensor, entities: Tensor | None) -> Tensor:
+        inputs = {"inputs_embeds": embedded, "token_type_ids": types}
+        if self.second is not None:
+            inputs = {"inputs_embeds": embedded + types[..., None] * self.second}
+        with self.fusion.fusing(entities) if self.fusion and entities is not None else nullcontext():
+            return self.encoder(attention_mask=mask, **inputs)[0]
+
+    def _tensor(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, device=self.words.device)
+
+
+def from_pretrained(name: PathLike) -> KnowledgeEncoder:
+    """Load the result of `pretrain`, ERNIE-THU's entity layers included, or any Hugging Face encoder."""
+    with quiet_transformers():
+        return load(model_folder(str(name))).eval()
+
+
+def load(folder: Path, scratch: bool = False) -> KnowledgeEncoder:
+    """Load a model's folder; or, from `scratch`, only its shape and its tokenizer."""
+    with loading(folder):
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    if config.is_encoder_decoder or type(config) not in AutoModelForMaskedLM._model_mapping:
+        raise KnowlinkError(
+            f"{folder}: a {config.model_type} model is no masked language model; choose one such as BERT"
+        )
+    if tokenizer.mask_token_id is None:
+        raise KnowlinkError(f"{folder}: its tokenizer has no mask token")
+    bare = AutoModel.from_config(config) if scratch else load_encoder(folder)
+    with loading(folder):
+        if scratch:
+            whole, missing = AutoModelForMaskedLM.from_config(config, dtype=torch.float32), ["head"]
+        else:
+            whole, loaded = AutoModelForMaskedLM.from_pretrained(folder, output_loading_info=True, **SAFELY)
+            missing = loaded["missing_keys"]
+        # A masked language model has no pooler, and `AutoModel` would make a random one for the result.
+        if getattr(bare, "pooler", None) is not None:
+            whole.base_model.pooler = bare.pooler
+        model = KnowledgeEncoder(whole, tokenizer, has_head=not missing)
+        model.word_logits(torch.zeros(1, model.width))
+    if len(tokenizer) > len(model.words):
+        raise KnowlinkError(
+            f"{folder}: its tokenizer has {len(tokenizer):,} tokens, but the model only {len(model.words):,}"
+        )
+    if not scratch and (folder / ADDITIONS).is_file():
+        _load_additions(model, folder)
+    return model
+
+
+def _load_additions(model: KnowledgeEncoder, folder: Path) -> None:
+    with loading(folder):
+        additions = msgspec.json.decode((folder / ADDITIONS).read_bytes(), type=_Additions)
+    if additions.format != FORMAT:
+        raise KnowlinkError(f"{folder}: model format {additions.format} needs a newer knowlink")
+    with loading(folder):
+        weights = load_file(folder / ADDED_WEIGHTS)
+        if additions.entities:
+            model.fusion = Fusion(model.encoder, additions.entities, weights["fusion.vectors"].clone())
+        model.load_state_dict(model.whole.state_dict(prefix="whole.") | weights)
