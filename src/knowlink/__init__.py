@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from knowlink.inject.models.encoder import from_pretrained as from_pretrained
     from knowlink.inject.pretraining import pretrain as pretrain
     from knowlink.inject.pretraining import preview as preview
-    from knowlink.inject.probing import probe as probe
+    from knowlink.inject.probes.probing import probe as probe
     from knowlink.link.linker import Linker
     from knowlink.link.plots import plot_evaluation as plot_evaluation
     from knowlink.train.linker import train_encoder as train_encoder
@@ -48,7 +48,7 @@ _LAZY = {
     "embed": ("graph.embedding", "train"),
     "pretrain": ("inject.pretraining", "train"),
     "preview": ("inject.pretraining", "train"),
-    "probe": ("inject.probing", "train"),
+    "probe": ("inject.probes.probing", "train"),
     "from_pretrained": ("inject.models.encoder", "train"),
 }
 

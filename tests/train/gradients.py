@@ -6,10 +6,10 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from knowlink import train_encoder
+from knowlink import pretrain, train_encoder
 from knowlink.train.loop import Loop
 
-out, encoder, kb, corpus, dev = map(Path, sys.argv[1:])
+out, encoder, masked, kb, corpus, dev = map(Path, sys.argv[1:])
 step, gradients = Loop._step, {}
 
 
@@ -25,8 +25,11 @@ def recording(self):
 Loop._step = recording
 # Clipping would hide gradients that are wrong only in their length.
 torch.nn.utils.clip_grad_norm_ = lambda *_: None
-for method in ("fast", "moleman", "model-f"):
+for method in ("fast", "moleman", "model-f", "ernie-thu"):
     gradients.clear()
-    train_encoder(out / method, kb, corpus, dev=dev, encoder=encoder, method=method, steps=3, precision="fp32")
+    if method == "ernie-thu":
+        pretrain(out / method, method, masked, corpus, kb=kb, steps=3, precision="fp32")
+    else:
+        train_encoder(out / method, kb, corpus, dev=dev, encoder=encoder, method=method, steps=3, precision="fp32")
     if not torch.distributed.is_initialized() or torch.distributed.get_rank() == 1:
         save_file(gradients, out / f"{method}.gradients")

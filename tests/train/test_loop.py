@@ -7,6 +7,7 @@ import time
 
 import pytest
 from helpers import ROOT, write
+from world import tiny_model
 
 torch = pytest.importorskip("torch", reason="needs the train extra")
 pytest.importorskip("accelerate", reason="needs the train extra")
@@ -114,7 +115,9 @@ def test_the_seed_decides_the_batches(train, tmp_path):
 
 
 def test_two_processes_give_the_gradients_of_one(world, tiny, tmp_path, monkeypatch):
-    files = [write(tmp_path / f"{name}.jsonl", getattr(world, name)) for name in ("kb", "train", "dev")]
+    data = {"kb": [each | {"types": ["thing"]} for each in world.kb], "train": world.train, "dev": world.dev}
+    files = [tiny_model(tmp_path / "masked", "Bert", world, head=True)]
+    files += [write(tmp_path / f"{name}.jsonl", records) for name, records in data.items()]
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
     # The machine's own name need not resolve.
@@ -122,9 +125,9 @@ def test_two_processes_give_the_gradients_of_one(world, tiny, tmp_path, monkeypa
     for count, prefix in (1, []), (2, ["-m", "torch.distributed.run", *address, "--nproc-per-node=2"]):
         script = [ROOT / "tests/train/gradients.py", tmp_path / str(count), tiny, *files]
         subprocess.run([sys.executable, *prefix, *script], check=True, timeout=300)
-    for method in ("fast", "moleman", "model-f"):
+    for method in ("fast", "moleman", "model-f", "ernie-thu"):
         one, two = (load_file(tmp_path / str(count) / f"{method}.gradients") for count in (1, 2))
         assert one.keys() == two.keys()
-        assert any(name.startswith("tower.model") and value.abs().max() > 1e-3 for name, value in one.items())
+        assert any(".encoder.layer." in name and value.abs().max() > 1e-3 for name, value in one.items())
         torch.testing.assert_close(one, two, atol=2e-5, rtol=1e-3)
         assert json.loads((tmp_path / "2" / method / "training.json").read_text())["steps"] == 3

@@ -1,17 +1,31 @@
 """The commands, each a thin call of `Linker` or of one function."""
 
-import logging
-import os
 import sys
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 import knowlink
-from knowlink.cli import display, reports
+from knowlink.cli import display, reports, training
+from knowlink.cli.options import (
+    Candidates,
+    Corpus,
+    Detect,
+    Dev,
+    Exhaustive,
+    Format,
+    Index,
+    Inputs,
+    Json,
+    Kb,
+    Lang,
+    Model,
+    Output,
+    Snippets,
+)
 from knowlink.data import progress
 from knowlink.data.errors import InputError
 from knowlink.data.extras import needing
@@ -21,25 +35,6 @@ if TYPE_CHECKING:
     from knowlink import Linker
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-Index = Annotated[Path, Argument(metavar="INDEX", help="The index's folder.")]
-Kb = Annotated[list[str] | None, Option(metavar="FILE", help="Entities, as JSON lines. Repeatable.")]
-Corpus = Annotated[list[str] | None, Option(metavar="FILE", help="Labelled documents, as JSON lines. Repeatable.")]
-Dev = Annotated[str | None, Option(metavar="FILE", help="Labelled documents to calibrate on; stored, never indexed.")]
-Detect = Annotated[bool, Option("--detect", help="Ignore the given mentions, and find them.")]
-Exhaustive = Annotated[
-    bool, Option("--exhaustive", help="Encode every mention's context, not only the doubtful ones'.")
-]
-Candidates = Annotated[int, Option(metavar="N", min=1, help="How many candidates to list.")]
-Snippets = Annotated[bool, Option("--snippets", help="Quote labelled text in the evidence that is written out.")]
-Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="JSON lines or plain text; - for standard input.")]
-Output = Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write JSON lines here.")]
-Format = Annotated[str | None, Option(metavar="NAME", help="jsonl, text (one document) or lines (one a line).")]
-Model = Annotated[
-    str | None, Option(metavar="NAME|DIR", help="A trained encoder or a Hugging Face model, instead of the default.")
-]
-Lang = Annotated[str | None, Option(metavar="CODE", help="The text's language: en gets the English model.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
 def _open(index: Path) -> "Linker":
@@ -201,55 +196,6 @@ def evaluate(
         knowlink.plot_evaluation(figures, plot)
 
 
-@app.command(epilog="Example: knowlink train tuned --kb diseases.jsonl --corpus labelled.jsonl --minutes 10")
-def train(
-    out: Annotated[Path, Argument(metavar="OUT", help="The folder to save the encoder in.")],
-    kb: Kb = None,
-    corpus: Corpus = None,
-    dev: Annotated[
-        str | None, Option(metavar="FILE", help="Labelled documents to judge by. Default: a tenth of the corpus.")
-    ] = None,
-    method: Annotated[Literal["fast", "moleman", "model-f"], Option(help="The layout and the objective.")] = "fast",
-    encoder: Model = None,
-    lang: Lang = None,
-    minutes: Annotated[float, Option(metavar="N", help="The most time to take.")] = 30,
-    steps: Annotated[int | None, Option(metavar="N", min=1, help="Take exactly this many steps instead.")] = None,
-    seed: Annotated[int, Option(metavar="N", min=0, help="Decides the batches.")] = 0,
-    precision: Annotated[
-        Literal["auto", "bf16", "fp32"], Option(help="auto is bf16 where the hardware has it.")
-    ] = "auto",
-    setting: Annotated[
-        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Another setting of docs/training.md. Repeatable.")
-    ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an encoder, or another unfinished run.")] = False,
-    json: Json = False,
-) -> None:
-    """Train an encoder on your labels and names. After an interruption, the same command resumes."""
-    if not kb and not corpus:
-        raise typer.BadParameter("give --corpus or --kb")
-    if not all("=" in each for each in setting or ()):
-        raise typer.BadParameter("--set takes NAME=VALUE")
-    settings: dict[str, Any] = {
-        "method": method,
-        "minutes": minutes,
-        "steps": steps,
-        "seed": seed,
-        "precision": precision,
-    }
-    settings |= {name.replace("-", "_"): value for name, value in (each.split("=", 1) for each in setting or ())}
-    if settings.keys() & {"path", "kb", "corpus", "dev", "encoder", "lang", "overwrite"}:
-        raise typer.BadParameter("--set is only for settings that have no option of their own")
-    first_process = os.environ.get("RANK", "0") == "0"
-    # A terminal has a bar for this.
-    if first_process and not sys.stderr.isatty():
-        logging.getLogger("knowlink.train").setLevel(logging.INFO)
-    report = knowlink.train_encoder(
-        out, kb, corpus, dev=dev, encoder=encoder, lang=lang, overwrite=overwrite, **settings
-    )
-    if first_process:
-        reports.training(out, report, json)
-
-
 @app.command(epilog="Example: knowlink reencode diseases --encoder tuned")
 def reencode(
     index: Index,
@@ -291,3 +237,6 @@ def discover(
 def info(index: Index, json: Json = False) -> None:
     """Show an index's settings and sizes."""
     display.facts(_open(index).info(), json)
+
+
+app.add_typer(training.app)

@@ -1,13 +1,16 @@
-"""How the commands show an evaluation, a training run and proposed entities."""
+"""How the commands show an evaluation, training runs, probes and proposed entities."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 from knowlink.cli.display import as_json, count, table
 from knowlink.data.entities import Entity
+
+if TYPE_CHECKING:
+    from knowlink.inject.pretraining import Preview
 
 _BAR = 30
 _ENOUGH_DEV_LABELS = 50
@@ -81,3 +84,79 @@ def proposals(proposed: Sequence[Entity]) -> None:
         table(rows, "documents", "mentions", "name", "also", "nearest known")
     advice = " Write them all with -o FILE, review the file, and `add` it with --kb." if rows else ""
     typer.echo(f"Proposed {count(len(proposed), 'entity', 'entities')}.{advice}")
+
+
+def _figure(value: float | None, decimals: int = 1) -> str:
+    return "-" if value is None else f"{value:,.{decimals}f}"
+
+
+def embedding(out: Path, report: Mapping[str, Any], json: bool) -> None:
+    """Show how well the vectors predict held-out triples."""
+    if json:
+        return as_json(report)
+    splits = {name: report[name] for name in ("dev", "test") if name in report}
+    columns = {"triples": 0, "mrr": 3, "hits@1": 3, "hits@3": 3, "hits@10": 3, "mean_rank": 1}
+    if splits:
+        table(
+            ([name, *(_figure(each[c], places) for c, places in columns.items())] for name, each in splits.items()),
+            "filtered",
+            *columns,
+        )
+    else:
+        typer.echo("There are too few triples to hold any out, so the vectors are not scored.")
+    if unknown := sum(each["unknown"] for each in splits.values()):
+        typer.echo(f"{count(unknown, 'triple')} named something that training lacks, and took the last rank.")
+    sizes = f"{count(report['entities'], 'entity', 'entities')} and {count(report['relations'], 'relation')}"
+    return typer.echo(f"Saved vectors for {sizes} in {out}, after {report['minutes']:.1f} minutes.")
+
+
+def pretraining(out: Path, report: Mapping[str, Any], json: bool) -> None:
+    """Show each objective's held-out accuracy and loss, and how they went from stage to stage."""
+    if json:
+        return as_json(report)
+    rows: list[list[object]] = []
+    for name, details in report["details"].items():
+        for label, each in {name: details, **{f"  {part}": its for part, its in details["parts"].items()}}.items():
+            accuracies = (_figure(each[key]) for key in ("majority", "before", "after"))
+            rows.append(
+                [
+                    label,
+                    f"{each['targets']:,}",
+                    *accuracies,
+                    f"{_figure(each['loss_before'], 2)} to {_figure(each['loss_after'], 2)}",
+                ]
+            )
+    table(rows, "held out", "targets", "majority %", "before %", "after %", "loss")
+    stages = [[name, *map(_figure, each["by_stage"])] for name, each in report["details"].items()]
+    _section(stages if len(stages[0]) > 2 else [], "% after stage", *map(str, range(1, len(stages[0]))))
+    spent = f"{count(report['steps'], 'step')}, {count(report['tokens'], 'token')} and {report['minutes']:.1f} minutes"
+    return typer.echo(f"\nSaved the encoder in {out}, after {spent}. Use it as `--encoder {out}`.")
+
+
+def previews(examples: "Sequence[Preview]", json: bool) -> None:
+    """Show built examples, each with its targets."""
+    if json:
+        return as_json({"examples": [each._asdict() for each in examples]})
+    for text, targets in examples:
+        table([["input", text], *([name, " | ".join(words) or "-"] for name, words in targets.items())])
+        typer.echo()
+    return None
+
+
+def probes(figures: Mapping[str, Any], json: bool) -> None:
+    """Show each probe's figures, with what was trained on apart."""
+    if json:
+        return as_json(figures)
+    for name, groups in figures.items():
+        columns = {"spearman": 3} if name == "similarity" else {"accuracy": 1, "chance": 1}
+        rows = (
+            [
+                group,
+                f"{groups[group]['count']:,}",
+                *(_figure(groups[group][c], places) for c, places in columns.items()),
+            ]
+            for group in ("all", "trained", "unseen")
+        )
+        table(rows, name, "count", *columns)
+        typer.echo()
+    return None

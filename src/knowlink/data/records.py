@@ -1,5 +1,6 @@
 """What documents and entities share: checking a JSON object against a typed record."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
@@ -17,7 +18,7 @@ def parse(record: object, kind: type[R], keys: frozenset[str], origin: str, null
     A known key that is null counts as absent, as table tools write it, unless it is the `nullable` one.
     """
     if not isinstance(record, Mapping):
-        raise InputError(f"expected a JSON object for each {kind.__name__.lower()}", origin)
+        raise InputError(f"expected a JSON object for each {_noun(kind)}", origin)
     known: dict[str, Any] = {}
     extra: dict[str, Any] = {}
     for key, value in record.items():
@@ -32,4 +33,8 @@ def parse(record: object, kind: type[R], keys: frozenset[str], origin: str, null
         # Table tools write an offset as 4.0 or "4".
         return msgspec.convert(known | {"extra": extra}, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise InputError(f"bad {kind.__name__.lower()}: {error}", origin) from None
+        raise InputError(f"bad {_noun(kind)}: {error}", origin) from None
+
+
+def _noun(kind: type) -> str:
+    return " ".join(re.findall("[A-Z][a-z]+", kind.__name__)).lower()

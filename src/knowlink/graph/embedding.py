@@ -26,7 +26,7 @@ from knowlink.train.settings import checked
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 1000
 # The last of the schedule, which a run without --dev repeats on every triple once the held-out ones are scored.
-_REPEATED_FROM = 0.85
+_REPEATED = 0.15
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def embed(
         with progress.task("Scoring"):
             scores = {name: _score(model, known, *split) for name, split in splits.items()}
         if held.any():
-            fit(model, graph.rows, _REPEATED_FROM)
+            fit(model, graph.rows, _REPEATED)
         sizes = {"entities": len(graph.entities), "relations": len(graph.relations), "triples": len(graph.rows)}
         headline = scores.get("test", scores.get("dev", {"mrr": None}))
         report = {name: value for name, value in headline.items() if name not in ("triples", "unknown")}
@@ -89,17 +89,18 @@ def new_model(graph: Graph, settings: Settings, device: str) -> TransE:
     return (Modern if settings.recipe == "modern" else Published)(graph, settings, device)
 
 
-def fit(model: TransE, rows: Array, start: float = 0) -> int:
-    """Train from the share `start` of the schedule to its end, and return how many steps that took."""
-    (batches, total), started, steps = model.batches(rows), time.monotonic(), 0
-    seconds = 60 * (model.settings.minutes or np.inf)
-    with progress.task("Training TransE", round(total * (1 - start))) as advance:
-        while (done := start + max(steps / total, (time.monotonic() - started) / seconds if steps else 0)) < 1:
-            advance(1, f"loss {model.step(next(batches), done):.3f}")
-            steps += 1
-            if steps % max(1, total // 10) == 0:
-                logger.info("TransE: step %d of %d", steps, round(total * (1 - start)))
-    return steps
+def fit(model: TransE, rows: Array, share: float = 1) -> int:
+    """Train through the schedule, or through its last `share` but at least an epoch; return how many steps that took."""
+    (batches, epoch, whole), started = model.batches(rows), time.monotonic()
+    total, seconds = min(whole, max(epoch, round(share * whole))), 60 * share * (model.settings.minutes or np.inf)
+    with progress.task("Training TransE", total) as advance:
+        for step in range(total):
+            if (done := max(step / total, (time.monotonic() - started) / seconds if step else 0)) >= 1:
+                return step
+            advance(1, f"loss {model.step(next(batches), 1 - share + share * done):.3f}")
+            if (step + 1) % max(1, total // 10) == 0:
+                logger.info("TransE: step %d of %d", step + 1, total)
+    return total
 
 
 def _unseen(graph: Graph, source: RowSource) -> tuple[Array, int]:

@@ -68,8 +68,8 @@ class TransE:
         """Learn from a batch, when the share `done` of training is over, and return the loss."""
         raise NotImplementedError
 
-    def batches(self, rows: Array) -> tuple[Iterator[Array], int]:
-        """Return endless shuffled batches, and how many make up the run."""
+    def batches(self, rows: Array) -> tuple[Iterator[Array], int, int]:
+        """Return endless shuffled batches, and how many make up an epoch and the run."""
         rows = self.examples(rows)
         count = math.ceil(len(rows) / self.batch_size)
 
@@ -77,9 +77,8 @@ class TransE:
             while True:
                 yield from np.array_split(rows[self.rng.permutation(len(rows))], count)
 
-        return endless(), math.ceil(
-            count * self.settings.epochs if self.settings.epochs else max(_FEWEST_STEPS, count * self.epochs)
-        )
+        asked = self.settings.epochs
+        return endless(), count, math.ceil(count * asked if asked else max(_FEWEST_STEPS, count * self.epochs))
 
     def vectors(self) -> Vectors:
         """Export the vectors as they are."""
@@ -178,7 +177,7 @@ class Modern(TransE):
         logits = self._handicaps(rows, negatives) - self._scale * distances
         loss = functional.cross_entropy(logits, kinds.new_zeros(len(rows)))
         of_entities, of_relations = torch.autograd.grad(loss, leaves)
-        rate, before = (self.settings.learning_rate or 0.5) * min(1, 2 * (1 - done)), leaves[0].detach()
+        rate, before = (self.settings.learning_rate or 0.7) * min(1, 2 * (1 - done)), leaves[0].detach()
         along_sphere = of_entities - before * torch.linalg.vecdot(of_entities, before)[:, None]
         self.entities[entities] = functional.normalize(
             before - rate * _scaled(along_sphere, self._squares[0], entities)

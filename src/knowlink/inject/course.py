@@ -102,11 +102,11 @@ class Course:
                 linker = stack.enter_context(Linker.open(linker))
             entities = linker.entities() if linker and inputs.kb is None else entities_in(inputs.kb)
             kb = Knowledge(progress.tracked(entities, "Reading entities"))
-            finding = (kb, linker) if "mentions" in uses else (Knowledge(()), None)
-            finder = Finder(*finding, settings.min_probability, settings.match_aliases)
-            most = self._most_characters(device) * (_LINKED_SHARE if finding[1] else 1)
+            names, linker = (kb, linker) if "mentions" in uses else (Knowledge(()), None)
+            finder = Finder(names, linker, settings.min_probability, settings.match_aliases)
+            most = self._most_characters(device) * (_LINKED_SHARE if linker else 1)
             corpus = Corpus(documents_in(inputs.corpus), layout, finder, most, named(inputs.corpus))
-        if finding[1]:
+        if linker:
             notes.append(
                 f"the index linked {finder.linked:,} mentions with a probability of {settings.min_probability} or more"
             )
@@ -115,9 +115,7 @@ class Course:
                 f"{finder.matched:,} mentions are plain matches of the knowledge base's names; --index is more exact"
             )
         if corpus.kept < corpus.documents:
-            notes.append(
-                f"a random {corpus.kept:,} of the {corpus.documents:,} documents are used: ample for a run of this length"
-            )
+            notes.append(f"a random {corpus.kept:,} of the {corpus.documents:,} documents are used: ample for this run")
         return Material(settings, inputs, folder, model, layout, kb, corpus, notes)
 
     def _most_characters(self, device: str) -> float:
@@ -143,10 +141,8 @@ class Course:
         ]
         for kind in self.kinds:
             for objective in kind.idle:
-                others = " with " + ", ".join(each.name for each in kind.objectives if each is not objective)
-                raise InputError(
-                    f"{objective.name} finds nothing to predict in this data{others if len(kind.objectives) > 1 else ''}"
-                )
+                others = "".join(f", beside {each.name}" for each in kind.objectives if each is not objective)
+                raise InputError(f"{objective.name} finds nothing to predict in this data{others}")
         self.stages: list[schedule.Stage] = [
             [(self.weights.index(each.weights), each.share) for each in stage] for stage in stages
         ]

@@ -134,7 +134,7 @@ class Pretraining(Lesson):
         return figures
 
     def finish(self) -> None:
-        """Fold the first task's embedding into the words. A tied decoder's scores all move alike, which is no change."""
+        """Fold the first task's embedding into the words. A tied decoder's scores all move alike, to no effect."""
         if self.tasks is not None:
             with torch.no_grad():
                 self.model.words.add_(self.tasks[0])
@@ -177,7 +177,7 @@ class Pretraining(Lesson):
                     ):
                         for key in [objective.name] + [f"{objective.name}/{part}"] * bool(part):
                             outcomes[key].append(tuple(outcome))
-        figures = {}
+        figures: dict[str, float] = {}
         for key, rows in outcomes.items():
             labels, right, losses = np.array(rows).T
             majority = np.bincount(labels.astype(np.int64)).max() / len(rows)

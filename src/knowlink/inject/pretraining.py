@@ -160,7 +160,7 @@ def _taught(lesson: Pretraining, total: int) -> Iterator[Array]:
         read[
             [item.number for item in course.kinds[kind].items(step, course.settings.seed) if isinstance(item, Passage)]
         ] = True
-    passages = (course.material.corpus.items[number] for number in np.flatnonzero(read))
+    passages = (course.material.corpus.items[number] for number in map(int, np.flatnonzero(read)))
     yield taught.keys("fact", (pair for passage in passages for pair in passage.mentioned_together()))
 
 

@@ -53,13 +53,9 @@ class ReplacedEntities(InputObjective):
         if not any(map(self._kinds, self._wordings)):
             self._untyped = [""]
             self.material.notes.append(
-                f"{self.name} takes all entities as one type: the knowledge base gives no type or parent for any mention"
+                f"{self.name} takes all entities as one type: no mentioned entity has a type or a parent"
             )
-        everyone, mentioned = defaultdict(list), defaultdict(list)
-        for groups, entities in (everyone, kb.keys() | self._wordings.keys()), (mentioned, self._wordings):
-            for entity in sorted(entities):
-                for kind in self._kinds(entity):
-                    groups[kind].append(entity)
+        everyone, mentioned = self._by_kind(kb.keys() | self._wordings.keys()), self._by_kind(self._wordings)
         self._peers = {
             kind: mentioned[kind] if len(mentioned[kind]) >= _ENOUGH_PEERS else all_ for kind, all_ in everyone.items()
         }
@@ -112,6 +108,13 @@ class ReplacedEntities(InputObjective):
             else []
         )
 
+    def _by_kind(self, entities: Iterable[str]) -> dict[str, list[str]]:
+        groups = defaultdict(list)
+        for entity in sorted(entities):
+            for kind in self._kinds(entity):
+                groups[kind].append(entity)
+        return groups
+
     def _choices(self, entity: str) -> list[list[str]]:
         return [peers for kind in self._kinds(entity) if (peers := self._peers.get(kind)) and peers != [entity]]
 
@@ -142,4 +145,4 @@ def cased_like(name: str, wording: str) -> str:
 
 
 def _one(choices: Sequence[T], rng: Generator) -> T:
-    return choices[rng.integers(len(choices))]
+    return choices[int(rng.integers(len(choices)))]

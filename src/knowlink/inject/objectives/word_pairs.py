@@ -60,8 +60,8 @@ class WordPairs(SentenceObjective):
         """Read the pairs, and the fixed vectors by which negatives are chosen."""
         material = self.material
         self._related: dict[str, set[str]] = defaultdict(set)
-        _, pairs = shuffled(self._read(), Pair, _either_order, lambda _: "")
-        self.source = self._pairs = Split.of(Spool(pairs, Pair), _either_order)
+        _, pairs = shuffled(self._read(), tuple[str, str], _either_order, lambda _: "")
+        self.source = self._pairs = Split.of(Spool(pairs, tuple[str, str]), _either_order)
         if len(self.source.train) < 2:
             raise LackingError("needs --pairs, or a --kb with aliases or a hierarchy")
         self._static = None
@@ -84,10 +84,11 @@ class WordPairs(SentenceObjective):
         for terms in chain(groups, map(kb.names, kb)):
             self._relate(terms, terms)
             yield from ((terms[0], other) for other in terms[1:] if other.casefold() != terms[0].casefold())
-        for id, parent in ((id, parent) for id in kb for parent in kb.parents(id) if parent in kb):
-            self._relate(kb.names(id)[:1], kb.names(parent)[:1])
-            if kb[id].name.casefold() != kb[parent].name.casefold():
-                yield kb[id].name, kb[parent].name
+        for entity in kb.values():
+            for parent in (kb[id].name for id in kb.parents(entity.id) if id in kb):
+                self._relate([entity.name], [parent])
+                if entity.name.casefold() != parent.casefold():
+                    yield entity.name, parent
 
     def _relate(self, some: Sequence[str], others: Sequence[str]) -> None:
         for ones, rest in (some, others), (others, some):

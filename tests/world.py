@@ -38,12 +38,12 @@ class World:
         return documents
 
 
-def tiny_model(folder, family, world):
-    """Save a random model with a tokenizer of its family's kind."""
+def tiny_model(folder, family, world, head=False):
+    """Save a random model with a tokenizer of its family's kind, and perhaps with a mask token and a masked-word head."""
     import transformers
     from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
-    specials = ["<s>", "<pad>", "</s>", "<unk>"]
+    specials = ["<s>", "<pad>", "</s>", "<unk>"] + ["<mask>"] * head
     if family in ("Roberta", "XLMRoberta", "ModernBert"):
         tokenizer = Tokenizer(models.BPE(unk_token="<unk>"))
         split = pre_tokenizers.Metaspace() if family == "XLMRoberta" else pre_tokenizers.ByteLevel(False)
@@ -59,11 +59,12 @@ def tiny_model(folder, family, world):
         tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.BertPreTokenizer()
         tokenizer.post_processor = processors.BertProcessing(("</s>", 2), ("<s>", 0))
     names = {"cls_token": "<s>", "pad_token": "<pad>", "sep_token": "</s>", "unk_token": "<unk>"}
+    names |= {"mask_token": "<mask>"} if head else {}
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **names).save_pretrained(folder)
     sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
     sizes |= {"hidden_dim": 64} if family == "DistilBert" else {}
     sizes |= {"type_vocab_size": 1} if "Roberta" in family else {}
     config = getattr(transformers, f"{family}Config")(vocab_size=tokenizer.get_vocab_size(), pad_token_id=1, **sizes)
     transformers.set_seed(0)
-    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    (transformers.AutoModelForMaskedLM if head else transformers.AutoModel).from_config(config).save_pretrained(folder)
     return folder

@@ -1,0 +1,1 @@
+"""Measure what an encoder knows, with no training."""

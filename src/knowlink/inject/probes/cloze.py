@@ -1,0 +1,57 @@
+"""Make factual questions from a user's knowledge base."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from knowlink.formats.bear import OBJECT, SUBJECT, Question, checked_template
+from knowlink.formats.tables import TEMPLATES, RowSource, rows_in
+from knowlink.inject.knowledge import Knowledge
+
+_OPTIONS = 25
+
+
+def read_templates(source: RowSource | None) -> dict[str, list[str]]:
+    """Read each relation's wordings: templates, or just the words between subject and answer."""
+    templates = defaultdict(list)
+    for (relation, wording), origin in rows_in(source, TEMPLATES):
+        is_template = SUBJECT in wording or OBJECT in wording
+        templates[relation].append(checked_template(wording, origin) if is_template else _between(wording))
+    return templates
+
+
+def questions(kb: Knowledge, templates: Mapping[str, list[str]], most: int) -> list[Question]:
+    """Ask for a sample of the facts. The wrong options are other answers of the same relation."""
+    rng = np.random.default_rng(0)
+    # An entity whose name is only its id cannot be asked about in words.
+    named = {id for id, entity in kb.items() if entity.name != id or not re.search(r"\d", id)}
+    facts = [
+        (id, relation, other)
+        for id in kb
+        if id in named
+        for relation, other in dict.fromkeys(kb[id].relations)
+        if other in named
+    ]
+    distinct = defaultdict(set)
+    for _, relation, other in facts:
+        distinct[relation].add(kb[other].name)
+    answers = {relation: sorted(names) for relation, names in distinct.items()}
+    made: list[Question] = []
+    for id, relation, other in (facts[n] for n in rng.permutation(len(facts))):
+        true = {kb[each].name.casefold() for kind, each in kb[id].relations if kind == relation and each in kb} | {
+            kb[id].name.casefold()
+        }
+        pool = answers[relation]
+        drawn = (pool[n] for n in rng.choice(len(pool), min(len(pool), _OPTIONS + len(true)), replace=False))
+        if wrong := [name for name in drawn if name.casefold() not in true][: _OPTIONS - 1]:
+            wordings = templates.get(relation) or [_between(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", relation).lower())]
+            made.append(Question(relation, wordings, kb[id].name, [kb[other].name, *wrong], 0, (id, other)))
+            if len(made) == most:
+                break
+    return made
+
+
+def _between(words: str) -> str:
+    return f"{SUBJECT} {words} {OBJECT}."

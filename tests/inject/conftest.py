@@ -1,0 +1,58 @@
+from functools import cache
+from importlib.util import find_spec
+
+import pytest
+from land import FAMILIES, Land
+from world import tiny_model
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return None if find_spec("accelerate") else Skipped.from_parent(parent, path=module_path)
+
+
+class Skipped(pytest.Module):
+    def collect(self):
+        pytest.skip("needs the train extra", allow_module_level=True)
+
+
+@pytest.fixture(scope="session")
+def land():
+    return Land()
+
+
+@pytest.fixture(scope="session")
+def model_of(tmp_path_factory, land):
+    """Give the folder of a family's tiny masked language model."""
+    return cache(lambda family: tiny_model(tmp_path_factory.mktemp(family), family, land, head=True))
+
+
+@pytest.fixture(params=FAMILIES)
+def encoder(request, model_of):
+    return model_of(request.param)
+
+
+@pytest.fixture(scope="session")
+def course(land, model_of):
+    """Set a run up without training it. A list of objectives is a recipe of one batch."""
+    from knowlink.inject import Recipe
+    from knowlink.inject.course import Course
+    from knowlink.inject.material import Inputs
+
+    def course(recipe, encoder=None, without=(), **given):
+        inputs = {"corpus": land.train[:60]} | {name: given.pop(name) for name in Inputs._fields if name in given}
+        recipe = Recipe([recipe]) if isinstance(recipe, list | dict) else Recipe.read(recipe)
+        return Course(recipe, encoder or model_of("Bert"), Inputs(**inputs), without, {"length": 64} | given, "cpu")
+
+    return course
+
+
+@pytest.fixture(scope="session")
+def pretrain(land, model_of):
+    import knowlink
+
+    def pretrain(path, recipe, **options):
+        given = {"encoder": model_of("Bert"), "corpus": land.train, "kb": land.kb, "steps": 8, "length": 40}
+        tuning = {"batch_tokens": 512, "learning_rate": 0.002, "precision": "fp32"}
+        return knowlink.pretrain(path, recipe, **given | tuning | options)
+
+    return pretrain
