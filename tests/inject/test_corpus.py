@@ -57,11 +57,11 @@ def test_documents_are_held_out_whole_and_duplicates_dropped(course, land):
 
 def test_alias_matching():
     kb = [
-        {"id": "ny", "name": "New York", "aliases": ["Big Apple", "the city", "York"]},
+        {"id": "ny", "name": "New York", "aliases": ["Big Apple", "the city", "York", "a", "12"]},
         {"id": "nyt", "name": "New York Times", "aliases": ["the city"]},
         {"id": "unlinked", "name": "Boston"},
     ]
-    text = "[NY] and [Times] and [York]: the New York Times, big apple, Yorkshire, Boston, the city, NY, ny."
+    text = "[NY] and [Times] and [York]: the New York Times, big apple, Yorkshire, Boston, the city, NY, ny, a 12."
     assert found(doc(text, "ny", "nyt", "england"), kb, aliases=True) == [
         *[("NY", "ny"), ("Times", "nyt"), ("York", "england")],
         *[("New York Times", "nyt"), ("big apple", "ny"), ("NY", "ny")],

@@ -77,7 +77,9 @@ def test_each_objective_learns(pretrain, objectives, steps, land, extras, model_
         shutil.copytree(model_of("Bert"), wide := tmp_path / "wide")
         transformers.AutoConfig.from_pretrained(wide, initializer_range=0.1).save_pretrained(wide)
         given |= {"encoder": wide, "from_scratch": True}
-        given |= {"corpus": [land.document(n) for n in range(960) if n % 8 < 2], "kb": land.kb[:2] + land.kb[8:10]}
+        first, second = ([land.document(n) for n in range(town, 960, 8)] for town in (0, 1))
+        second = [each | {"text": each["text"].replace("with", "took")} for each in second]
+        given |= {"corpus": first + second, "kb": land.kb[:2] + land.kb[8:10]}
     elif objectives == ["token_document"]:
         given["corpus"] = [each | {"text": each["text"] + " port" * 15} for each in land.train]
     elif objectives == ["word_pairs"]:

@@ -22,6 +22,8 @@ _CHARACTERS_AT_ONCE = 2**18
 _DOCUMENTS_TO_JUDGE_BY, _CHARACTERS_OF_EACH = 200, 2000
 _FEWEST_DOCUMENTS = 20
 _MOST_UNKNOWN = 0.2
+# Passages are measured in characters, so they leave room for text with more pieces than the average.
+_FILL = 0.9
 _SAMPLE_PASSAGES = 8000
 
 
@@ -51,7 +53,7 @@ class Corpus(Split[Passage]):
         opening = next(batched(islice(stream, _DOCUMENTS_TO_JUDGE_BY), _size, 16 * _CHARACTERS_AT_ONCE), [])
         self.density = _density([each.document.text[:_CHARACTERS_OF_EACH] for each in opening], layout, name)
         passages = Spool(
-            self._passages(chain(opening, stream), finder, int(self.density * layout.length), most), Passage
+            self._passages(chain(opening, stream), finder, int(_FILL * self.density * layout.length), most), Passage
         )
         if len(passages) < 2:
             raise InputError("the corpus is too small: it needs some text to train on and some to hold out", name)

@@ -1,5 +1,6 @@
 """Where a corpus's mentions come from: its labels, a linker, or the knowledge base's names."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -16,7 +17,8 @@ from knowlink.link.text.names import is_acronym, read_name
 
 # A name of up to this many letters is too often an ordinary word to be matched in another case.
 _SHORT_NAME = 4
-_SHORTEST_LATIN_NAME = 3
+# These are ordinary words, initials or figures in any case.
+_TOO_SHORT = re.compile(r"[\x00-\x7f]|[A-Z]?[a-z]|[a-z]{2}|\d+")
 
 
 class Names:
@@ -25,7 +27,10 @@ class Names:
     def __init__(self, named: Iterable[tuple[str, str]]) -> None:
         self._owners: dict[str, str] = {}
         for name, entity in named:
-            if self._owners.setdefault(spelling := _spelling(name), entity) != entity:
+            if (
+                not _TOO_SHORT.fullmatch(name)
+                and self._owners.setdefault(spelling := _spelling(name), entity) != entity
+            ):
                 self._owners[spelling] = ""
         self._trie = marisa_trie.Trie([read_name(name).key + " " for name in self._owners])
 
@@ -72,8 +77,7 @@ class Finder:
 
     @cached_property
     def _names(self) -> Names:
-        named = ((name, id) for id in self._kb for name in self._kb.names(id))
-        return Names((name, id) for name, id in named if len(name) >= _SHORTEST_LATIN_NAME or not name.isascii())
+        return Names((name, id) for id in self._kb for name in self._kb.names(id))
 
     def _linked(self, document: Document) -> list[Span]:
         sure = (
