@@ -39,7 +39,7 @@ class World:
 
 
 def tiny_model(folder, family, world, head=False):
-    """Save a random model with a tokenizer of its family's kind, and perhaps with a mask token and a masked-word head."""
+    """Save a random model with a tokenizer of its family's kind, and perhaps a mask token and a masked-word head."""
     import transformers
     from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 

@@ -101,6 +101,15 @@ def test_filtered_ranks_equal_pykeens(norm, tmp_path, monkeypatch):
     assert figures(filtered_ranks(*given))["mrr"] == pytest.approx(result.get_metric("mrr"), abs=2e-4)
 
 
+def test_no_true_answer_is_a_negative():
+    graph, *_ = random_case()
+    model = transe.Modern(graph, transe.Settings(dimensions=4), "cpu")
+    rows, negatives = model.examples(graph.rows), np.arange(59, 0, -2)
+    known = set(map(tuple, rows.tolist()))
+    expected = [[(h, r, other) in known or other == h for other in negatives] for h, r, _ in rows[::7]]
+    assert model._handicaps(rows[::7], negatives)[:, 2:].isinf().tolist() == expected
+
+
 def test_the_2013_step_is_gradient_descent_on_the_margin_loss():
     graph = Graph(grid(4))
     model = transe.Published(graph, transe.Settings(recipe="2013", dimensions=6), "cpu")

@@ -54,8 +54,8 @@ class Land:
         rng, n, sentences = random.Random(number), number % TOWNS, []
         for place in range(9):
             kind, opening = rng.randrange(6), ["", "However, ", "Thus, "][place % 3]
+            town, river, thing = self.towns[n].title(), self.rivers[n].title(), self.nouns[kind]
             sentences.append(
-                f"{opening}[{self.towns[n].title()}] {self.verbs[place % 3]} the {self.adjectives[kind]} {self.nouns[kind]}"
-                f" with [{self.rivers[n].title()}]."
+                f"{opening}[{town}] {self.verbs[place % 3]} the {self.adjectives[kind]} {thing} with [{river}]."
             )
         return doc(" ".join(sentences), *[f"t{n}", f"r{n}"] * 9, id=str(number))

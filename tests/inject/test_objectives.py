@@ -268,10 +268,10 @@ def test_the_hardest_negative_is_never_a_known_pair():
     pairs = [("car", "automobile"), ("truck", "lorry"), ("cat", "feline")]
     angles = np.radians([0, 1, 20, 25, 90, 92])
     vectors = np.column_stack([np.cos(angles), np.sin(angles)])
-    assert hardest_negatives(pairs, vectors, lambda term: set())[:2] == [("car", "truck"), ("truck", "automobile")]
-    assert hardest_negatives(pairs, vectors, lambda term: {"truck"})[0] == ("car", "lorry")
+    assert hardest_negatives(pairs, vectors, lambda *_: False)[:2] == [("car", "truck"), ("truck", "automobile")]
+    assert hardest_negatives(pairs, vectors, lambda *terms: "truck" in terms)[0] == ("car", "lorry")
     vectors[2:] = 0
-    assert hardest_negatives(pairs, vectors, lambda term: set()) == []
+    assert hardest_negatives(pairs, vectors, lambda *_: False) == []
 
 
 def test_word_pairs(course, encoder, land):

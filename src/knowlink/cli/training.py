@@ -118,7 +118,7 @@ def embed(
 
 
 @app.command(
-    epilog="Example: knowlink pretrain taught --recipe wklm --encoder bert-base-uncased --corpus raw.txt --index diseases"
+    epilog="Example: knowlink pretrain taught --recipe wklm --encoder roberta-base --corpus raw.jsonl --index clinic"
 )
 def pretrain(
     out: Out,

@@ -90,7 +90,7 @@ def new_model(graph: Graph, settings: Settings, device: str) -> TransE:
 
 
 def fit(model: TransE, rows: Array, share: float = 1) -> int:
-    """Train through the schedule, or through its last `share` but at least an epoch; return how many steps that took."""
+    """Train through the schedule, or only its last `share` but at least an epoch; return how many steps that took."""
     (batches, epoch, whole), started = model.batches(rows), time.monotonic()
     total, seconds = min(whole, max(epoch, round(share * whole))), 60 * share * (model.settings.minutes or np.inf)
     with progress.task("Training TransE", total) as advance:
@@ -106,7 +106,7 @@ def fit(model: TransE, rows: Array, share: float = 1) -> int:
 def _unseen(graph: Graph, source: RowSource) -> tuple[Array, int]:
     """Number triples to score on, without any that are trained on, and count those with an unknown part."""
     rows, unknown = graph.numbered(row.cells for row in rows_in(source, TRIPLES))
-    seen = Answers(graph.rows).hold(rows)
+    seen = graph.holds(rows)
     if seen.all():
         cause = "no triple can be scored: each is trained on, or names an entity or a relation that training lacks"
         raise InputError(cause, named(source))

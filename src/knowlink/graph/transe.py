@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from knowlink.data import taught
 from knowlink.data.arrays import Array
-from knowlink.graph.triples import Answers, Graph
+from knowlink.graph.triples import Askers, Graph
 from knowlink.graph.vectors import Vectors
 from knowlink.train.settings import Positive, Seed
 
@@ -148,7 +148,6 @@ class Modern(TransE):
         self.batch_size = min(_LARGEST_BATCH, max(64, len(graph.rows) // 32))
         self._scale = _SCALE_A_NAT * math.log(max(count, _NEGATIVES))
         self._squares = [table.new_zeros(len(table), 1) for table in (self.entities, self.relations)]
-        self._columns = np.full(count, -1)
 
     @property
     def moves(self) -> Tensor:
@@ -157,7 +156,7 @@ class Modern(TransE):
 
     def examples(self, rows: Array) -> Array:
         """Ask each triple both ways."""
-        self._known = Answers(rows := self.graph.both_ways(rows))
+        self._known = Askers(rows := self.graph.both_ways(rows))
         return rows
 
     def step(self, rows: Array, done: float) -> float:
@@ -189,13 +188,9 @@ class Modern(TransE):
         """Give the columns (tail, head, negatives) their weights as logarithms: none for another right answer."""
         handicaps = np.zeros((len(rows), 2 + len(negatives)), np.float32)
         handicaps[:, 1] = math.log(len(negatives) / len(self.entities))
-        self._columns[negatives] = np.arange(2, 2 + len(negatives))
-        owners, answers = self._known.of(rows)
-        owners, answers = np.append(owners, np.arange(len(rows))), np.append(answers, rows[:, 0])
-        drawn = (columns := self._columns[answers]) >= 0
-        handicaps[owners[drawn], columns[drawn]] = -np.inf
         handicaps[rows[:, 0] == rows[:, 2], 1] = -np.inf
-        self._columns[negatives] = -1
+        handicaps[:, 2:][self._known.answered(rows, negatives)] = -np.inf
+        handicaps[:, 2:][rows[:, :1] == negatives] = -np.inf
         return self._tensor(handicaps)
 
 

@@ -42,6 +42,11 @@ class Graph:
         known = _distinct(row for row in rows if -1 not in row)
         return known, len(distinct) - len(known)
 
+    def holds(self, rows: Array) -> Array:
+        """Say which of some numbered triples are the graph's own."""
+        numbers = np.unique(np.concatenate([rows, self.rows]), axis=0, return_inverse=True)[1]
+        return np.isin(numbers[: len(rows)], numbers[len(rows) :])
+
     def both_ways(self, rows: Array) -> Array:
         """Follow the rows with their inverses, whose relations are numbered after the graph's own."""
         return np.concatenate([rows, rows[:, ::-1] + np.array([0, len(self.relations), 0])])
@@ -59,10 +64,20 @@ class Answers:
         owners, places = matching(self._questions, _questions(rows))
         return owners, self._tails[places]
 
-    def hold(self, rows: Array) -> Array:
-        """Say which of the rows are known."""
-        owners, tails = self.of(rows)
-        return np.isin(np.arange(len(rows)), owners[tails == rows[owners, 2]])
+
+class Askers:
+    """Finds the heads and relations that have a given tail. From this side, a hub with many answers costs nothing."""
+
+    def __init__(self, rows: Array) -> None:
+        order = np.argsort(rows[:, 2], kind="stable")
+        self._tails, self._questions = rows[order, 2], _questions(rows)[order]
+
+    def answered(self, rows: Array, tails: Array) -> tuple[Array, Array]:
+        """List where one of `tails` is known for a row's head and relation, as (the row's index, the tail's)."""
+        columns, places = matching(self._tails, tails)
+        order = np.argsort(questions := _questions(rows))
+        known, asking = matching(questions[order], self._questions[places])
+        return order[asking], columns[known]
 
 
 def _questions(rows: Array) -> Array:

@@ -154,9 +154,8 @@ class Course:
     def identity(self) -> bytes:
         """Describe all that the run depends on, so that only the same run resumes from a checkpoint."""
         material = self.material
-        weights = [
-            (file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(material.folder.iterdir())
-        ]
+        files = sorted([*material.folder.glob("*.safetensors"), material.folder / "config.json"])
+        weights = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
         vectors = material.model.fusion and blake2b(material.model.fusion.vectors.cpu().numpy()).hexdigest()
         data = [material.corpus.items.digest, material.kb.digest, *(kind.source.items.digest for kind in self.kinds)]
         chosen = [self.settings, self.options, self.weights, self.stages, self.batch_tokens]

@@ -7,6 +7,7 @@ vector, so one pass over a sentence trains all its mentions against their hardes
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import compress
 
 import numpy as np
@@ -74,7 +75,7 @@ class Fast(EncoderLesson):
         name_tokens = float(np.mean([len(ids) for ids in self._names])) if self._names else 1
         self._names_a_step = int(name_share * setup.batch_tokens / name_tokens)
         self._batches = math.ceil(self._lengths.sum() / (setup.batch_tokens * max(1 - name_share, 0.1)))
-        self._epoch: tuple[int, list[Array]] = -1, []
+        self._epoch = lru_cache(1)(self._shuffled)
         epoch = self._batches or len(self._synonyms.anchors) / max(1, self._names_a_step)
         self.enough_steps = max(FEWEST_STEPS, math.ceil(setup.settings.epochs * epoch)) if epoch else 0
 
@@ -142,10 +143,10 @@ class Fast(EncoderLesson):
         if not self._batches:
             return np.empty(0, np.int64)
         epoch, place = divmod(step.number, self._batches)
-        if self._epoch[0] != epoch:
-            rng = np.random.default_rng([step.seed, epoch, 1])
-            self._epoch = epoch, epoch_batches(self._lengths, self._batches, rng)
-        return self._epoch[1][place]
+        return self._epoch(step.seed, epoch)[place]
+
+    def _shuffled(self, seed: int, epoch: int) -> list[Array]:
+        return epoch_batches(self._lengths, self._batches, np.random.default_rng([seed, epoch, 1]))
 
     def _name_loss(self, vectors: Tensor, names: Array) -> Tensor:
         """In-batch softmax among mined names."""

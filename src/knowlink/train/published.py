@@ -4,7 +4,7 @@ An item is a number: first come the labelled mentions, and then each entity's de
 """
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 
 import numpy as np
@@ -57,9 +57,9 @@ class Published(EncoderLesson):
         translations = (by_language(entity.extra.get("descriptions")) for entity in material.entities)
         self._translations = {n: list(texts.values()) for n, texts in enumerate(translations) if len(texts) > 1}
 
-        self._size, self._epoch = setup.batch_tokens // (2 * TOKENS), (0, self._pairs(0))
-        self._size = min(self._size, len(self._epoch[1]))
-        self._batches = len(self._epoch[1]) // max(1, self._size)
+        self._size, self._epoch = setup.batch_tokens // (2 * TOKENS), lru_cache(1)(self._pairs)
+        self._size = min(self._size, len(self._epoch(0)))
+        self._batches = len(self._epoch(0)) // max(1, self._size)
         self.enough_steps = max(FEWEST_STEPS, math.ceil(settings.epochs * self._batches)) if self._batches else 0
         self.slowdown = _FIRST_ROUND + (1 - _FIRST_ROUND) * _LATER_STEP_COST if settings.rounds > 1 else 1
         self._choose_probe(int(np.clip(setup.tokens / 10_000, 100, 2000)))
@@ -134,9 +134,7 @@ class Published(EncoderLesson):
 
     def _batch(self, number: int) -> Array:
         epoch, place = divmod(number, self._batches)
-        if self._epoch[0] != epoch:
-            self._epoch = epoch, self._pairs(epoch)
-        return self._epoch[1][place * self._size : (place + 1) * self._size]
+        return self._epoch(epoch)[place * self._size : (place + 1) * self._size]
 
     def _round(self, step: Step) -> range | None:
         """Return the steps of the later round that this one is in."""

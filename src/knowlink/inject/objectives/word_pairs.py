@@ -26,11 +26,11 @@ Pair = tuple[str, str]
 _DROPOUT = 0.1
 
 
-def hardest_negatives(pairs: Sequence[Pair], vectors: Array, related: Callable[[str], set[str]]) -> list[Pair]:
+def hardest_negatives(pairs: Sequence[Pair], vectors: Array, related: Callable[[str, str], bool]) -> list[Pair]:
     """For each pair (a, b), find (a, x) and (y, b): x and y are the batch's terms nearest to a and to b.
 
     `vectors` has a row for each term, in the order a, b, a, b; it is zero for a term that has none.
-    `related` gives the terms, in lower case, that are known to pair with one.
+    `related` says whether two terms, in lower case, are a known pair.
     """
     terms, lengths = list(chain.from_iterable(pairs)), np.linalg.norm(vectors, axis=1)
     keys, usable = [term.casefold() for term in terms], (lengths > 0).tolist()
@@ -38,8 +38,8 @@ def hardest_negatives(pairs: Sequence[Pair], vectors: Array, related: Callable[[
     for kept, nearest in enumerate(
         np.argsort(-(vectors @ vectors.T) / np.maximum(lengths, 1e-12), kind="stable").tolist()
     ):
-        barred, own = related(keys[kept]), (keys[kept], keys[kept ^ 1])
-        allowed = (terms[n] for n in nearest if usable[n] and keys[n] not in own and keys[n] not in barred)
+        own = keys[kept], keys[kept ^ 1]
+        allowed = (terms[n] for n in nearest if usable[n] and keys[n] not in own and not related(own[0], keys[n]))
         if usable[kept] and (other := next(allowed, None)):
             negatives.append((other, terms[kept]) if kept % 2 else (terms[kept], other))
     return negatives
@@ -59,14 +59,14 @@ class WordPairs(SentenceObjective):
     def prepare(self) -> None:
         """Read the pairs, and the fixed vectors by which negatives are chosen."""
         material = self.material
-        self._related: dict[str, set[str]] = defaultdict(set)
+        self._groups: dict[str, set[int]] = defaultdict(set)
         _, pairs = shuffled(self._read(), tuple[str, str], _either_order, lambda _: "")
         self.source = self._pairs = Split.of(Spool(pairs, tuple[str, str]), _either_order)
         if len(self.source.train) < 2:
             raise LackingError("needs --pairs, or a --kb with aliases or a hierarchy")
         self._static = None
         if (path := material.inputs.word_vectors) is not None:
-            self._static = read_word_vectors(path, {word for term in self._related for word in term.lower().split()})
+            self._static = read_word_vectors(path, {word for term in self._groups for word in term.lower().split()})
             if not self._static:
                 raise LackingError(f"finds none of its words in {named(path)}")
         else:
@@ -78,22 +78,20 @@ class WordPairs(SentenceObjective):
                 )
 
     def _read(self) -> Iterator[Pair]:
-        """List the files' pairs and the knowledge base's, and note who is known to be related."""
+        """Pair each group's first term with its others. A group is a row, an entity's names, or child and parent."""
         kb = self.material.kb
-        groups: Iterable[Sequence[str]] = (row.cells for row in rows_in(self.material.inputs.pairs, PAIRS))
-        for terms in chain(groups, map(kb.names, kb)):
-            self._relate(terms, terms)
+        groups: Iterable[Sequence[str]] = chain(
+            (row.cells for row in rows_in(self.material.inputs.pairs, PAIRS)),
+            map(kb.names, kb),
+            ((kb[id].name, kb[parent].name) for id in kb for parent in kb.parents(id) if parent in kb),
+        )
+        for number, terms in enumerate(groups):
+            for term in terms:
+                self._groups[term.casefold()].add(number)
             yield from ((terms[0], other) for other in terms[1:] if other.casefold() != terms[0].casefold())
-        for entity in kb.values():
-            for parent in (kb[id].name for id in kb.parents(entity.id) if id in kb):
-                self._relate([entity.name], [parent])
-                if entity.name.casefold() != parent.casefold():
-                    yield entity.name, parent
 
-    def _relate(self, some: Sequence[str], others: Sequence[str]) -> None:
-        for ones, rest in (some, others), (others, some):
-            for term in ones:
-                self._related[term.casefold()].update(each.casefold() for each in rest)
+    def _are_related(self, one: str, other: str) -> bool:
+        return not self._groups[one].isdisjoint(self._groups[other])
 
     def _vectors(self, terms: list[str]) -> Array:
         """Average each term's words; or, with no file of vectors, its pieces in the encoder as it started."""
@@ -114,7 +112,7 @@ class WordPairs(SentenceObjective):
         for first in range(pools := max(1, round(len(items) / self.options.pool))):
             pairs = items[first::pools]
             vectors = self._vectors(list(chain.from_iterable(pairs)))
-            negatives = hardest_negatives(pairs, vectors, self._related.__getitem__)
+            negatives = hardest_negatives(pairs, vectors, self._are_related)
             for n, pair in enumerate(pairs):
                 labelled += [(pair, 1), *((each, 0) for each in negatives[2 * n : 2 * n + 2])]
         return [Draft([Text(a), Text(b)], label) for (a, b), label in labelled]

@@ -34,16 +34,14 @@ def questions(kb: Knowledge, templates: Mapping[str, list[str]], most: int) -> l
         for relation, other in dict.fromkeys(kb[id].relations)
         if other in named
     ]
-    distinct = defaultdict(set)
-    for _, relation, other in facts:
+    distinct, truths = defaultdict(set), defaultdict(set)
+    for id, relation, other in facts:
         distinct[relation].add(kb[other].name)
+        truths[id, relation].update([kb[id].name.casefold(), kb[other].name.casefold()])
     answers = {relation: sorted(names) for relation, names in distinct.items()}
     made: list[Question] = []
     for id, relation, other in (facts[n] for n in rng.permutation(len(facts))):
-        true = {kb[each].name.casefold() for kind, each in kb[id].relations if kind == relation and each in kb} | {
-            kb[id].name.casefold()
-        }
-        pool = answers[relation]
+        true, pool = truths[id, relation], answers[relation]
         drawn = (pool[n] for n in rng.choice(len(pool), min(len(pool), _OPTIONS + len(true)), replace=False))
         if wrong := [name for name in drawn if name.casefold() not in true][: _OPTIONS - 1]:
             wordings = templates.get(relation) or [_between(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", relation).lower())]
