@@ -72,7 +72,7 @@ def test_a_mention_has_one_alignment_at_its_first_piece(model):
 def test_a_text_is_encoded_alone_as_in_a_batch(model):
     documents = [doc("[the] with", "a"), doc("the with the"), doc("[with] the [the] with [the] the", "b", "c", "a")]
     for document, states in zip(documents, model(**model.tokenize(documents)), strict=True):
-        (alone,) = model(**model.tokenize([document]))
+        (alone,) = model(**model.tokenize(document))
         assert torch.allclose(alone, states[: len(alone)], atol=1e-5)
 
 
@@ -88,7 +88,7 @@ def test_hidden_entities_leave_the_input_but_stay_candidates(course, encoder, ve
     for each in (example for number in range(8) for example in run.kinds[0].train(number, 0)):
         places, labels, _, parts = each.targets[objective.name]
         assert [objective._ids[row] for row in labels] == [site.span.entity for site in each.sites() if site.whole]
-        for given, label, fate in zip(each.entities[places], labels, parts, strict=True):
+        for given, label, fate in zip(each.entities[places], labels, parts or [], strict=True):
             assert fate == ("hidden" if given < 0 else "kept" if given == label else "swapped")
         fates.update(parts)
     assert [fates[fate] / fates.total() for fate in ("swapped", "hidden", "kept")] == pytest.approx(

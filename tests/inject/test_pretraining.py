@@ -14,7 +14,7 @@ import knowlink
 from knowlink import InputError, KnowlinkError, Linker
 from knowlink.encode import export
 from knowlink.encode.manifest import Manifest
-from knowlink.inject import Recipe
+from knowlink.inject import Draft, Objective, Recipe, SentenceObjective, Targets
 from knowlink.inject.lesson import Pretraining
 from knowlink.inject.recipes import BUILT_IN
 from knowlink.train import loop
@@ -221,6 +221,46 @@ def test_the_documented_objective(pretrain, land, tmp_path):
     assert numbers["after"] > numbers["majority"]
 
 
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"mark": lambda _, example, rng: Targets(example.opens, example.opens)}, "places must be whole numbers"),
+        ({"mark": lambda *_: Targets([999], [0])}, "below the example's length"),
+        ({"mark": lambda *_: Targets([1, 2], [0])}, "1 labels, but 2 places"),
+        ({"mark": lambda *_: Targets([1], [0.7])}, "an index of its classes"),
+        ({"mark": lambda *_: Targets([1], [2])}, "an index of its classes"),
+        ({"mark": lambda *_: None}, "finds nothing to predict"),
+        ({"classes": "number"}, "two names or more"),
+        ({"draft": lambda _, item, rng: Draft([item], "a")}, "an index of its classes"),
+        ({"draft": lambda *_: Draft(["a string"], 0)}, "a list of Text objects"),
+        ({"draft": lambda *_: None}, "finds nothing to predict"),
+    ],
+)
+def test_a_mistake_in_an_objective_is_named(course, members, message):
+    mine = type(
+        "Mine",
+        (SentenceObjective if "draft" in members else Objective,),
+        {"name": "mine", "classes": ("a", "b")} | members,
+    )
+    with pytest.raises(InputError, match=f"mine.*{message}"):
+        course([mine])
+
+
+def test_an_objective_may_skip_passages(course):
+    class Thus(SentenceObjective):
+        name, classes = "thus", ("no", "yes")
+
+        def draft(self, passage, rng):
+            return Draft([passage.sentences(2)], "Thus" in passage.text) if passage.size > 2 else None
+
+    assert {each.label for each in course([Thus]).kinds[0].train(0, 0)} == {True}
+
+
+def test_given_minutes_replace_a_recipes_steps():
+    recipe = Recipe([["capitals"]], steps=12)
+    assert [recipe.configured(given)[0].steps for given in ({}, {"minutes": 1})] == [12, None]
+
+
 RAW = [{"id": str(n), "text": f"the {'a' * n}"} for n in range(1, 30)]
 
 
@@ -311,7 +351,7 @@ def test_the_command(land, model_of, tmp_path):
         "--kb",
         kb,
     ]
-    assert " → " in run(*command, "--preview").stdout and not (tmp_path / "out").exists()
+    assert " → " in run(*command, "--preview", "--format", "lines").stdout and not (tmp_path / "out").exists()
     report = json.loads(
         run(*command, "--steps", 2, "--without", "mlm", "--set", "replaced-entities.rate=0.3", "--json").stdout
     )

@@ -96,6 +96,8 @@ def test_similarity_equals_a_slow_version_and_trained_pairs_stand_apart(pretrain
     expected = spearmanr([torch.cosine_similarity(*each).item() for each in vectors], [row[2] for row in rows[10:]])[0]
     figures = knowlink.probe(tmp_path / "out", similarity=rows)["similarity"]
     assert figures["unseen"] == {"count": 26, "spearman": pytest.approx(expected, abs=1e-3)}
+    knowlink.train_encoder(tmp_path / "tuned", land.kb, land.train[:30], encoder=tmp_path / "out", steps=1)
+    assert knowlink.probe(tmp_path / "tuned", similarity=rows)["similarity"]["trained"]["count"] == 10
 
 
 def test_refusals(model_of, land, tmp_path):
@@ -103,6 +105,9 @@ def test_refusals(model_of, land, tmp_path):
         knowlink.probe(model_of("Bert"), facts=tmp_path)
     with pytest.raises(InputError, match=r"metadata_relations.json: the template 'no slots' needs \[X\]"):
         knowlink.probe(model_of("Bert"), facts=bear(tmp_path / "bear", land, ["no slots"]))
+    for template, message in {("P9", "is on"): "no template is for", ("lies_on", "{x} is on {y}"): "needs"}.items():
+        with pytest.raises(InputError, match=message):
+            knowlink.probe(model_of("Bert"), kb=land.kb, templates=[template])
     with pytest.raises(InputError, match="no question can be asked"):
         knowlink.probe(model_of("Bert"), kb=land.kb[:8])
     transformers.AutoModel.from_pretrained(model_of("Bert")).save_pretrained(

@@ -34,7 +34,13 @@ from knowlink.formats.files import STANDARD_STREAM
 if TYPE_CHECKING:
     from knowlink import Linker
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 
 
 def _open(index: Path) -> "Linker":

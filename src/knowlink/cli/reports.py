@@ -129,6 +129,8 @@ def pretraining(out: Path, report: Mapping[str, Any], json: bool) -> None:
     table(rows, "held out", "targets", "majority %", "before %", "after %", "loss")
     stages = [[name, *map(_figure, each["by_stage"])] for name, each in report["details"].items()]
     _section(stages if len(stages[0]) > 2 else [], "% after stage", *map(str, range(1, len(stages[0]))))
+    if few := [name for name, each in report["details"].items() if each["targets"] < _ENOUGH_DEV_LABELS]:
+        typer.echo(f"\nToo few targets are held out to show a gain or a loss for {', '.join(few)}.")
     spent = f"{count(report['steps'], 'step')}, {count(report['tokens'], 'token')} and {report['minutes']:.1f} minutes"
     return typer.echo(f"\nSaved the encoder in {out}, after {spent}. Use it as `--encoder {out}`.")
 

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from inspect import signature
+from itertools import chain
 from typing import Annotated, Any, Literal
 
 import typer
@@ -14,7 +15,6 @@ import knowlink
 from knowlink.cli import reports
 from knowlink.cli.options import (
     Corpus,
-    Format,
     Json,
     Kb,
     Lang,
@@ -27,6 +27,7 @@ from knowlink.cli.options import (
     Set,
     Steps,
 )
+from knowlink.formats import is_named_json
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -151,7 +152,9 @@ def pretrain(
     seed: Seed = None,
     precision: Precision = None,
     setting: Set = None,
-    format: Format = None,
+    format: Annotated[
+        str | None, Option(metavar="NAME", help="For corpus files not named as JSON: jsonl, text or lines.")
+    ] = None,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
@@ -167,7 +170,8 @@ def pretrain(
     }
     call = knowlink.preview if preview else knowlink.pretrain
     given = _settings(call, setting, min_probability=min_probability, **data, **run)
-    documents = (each for file in corpus for each in knowlink.read_documents(file, format)) if format else corpus
+    files = (knowlink.read_documents(file, None if is_named_json(file) else format) for file in corpus)
+    documents = chain.from_iterable(files) if format else corpus
     if preview:
         return reports.previews(knowlink.preview(recipe, encoder, documents, without=without or (), **given), json)
     speaks = _is_first_process()

@@ -37,6 +37,11 @@ def read_documents(path: PathLike, format: str | None = None) -> Iterator[Docume
         yield from _READERS[format](stream, display_name(path))
 
 
+def is_named_json(path: PathLike) -> bool:
+    """Say whether a file's name says that it holds JSON."""
+    return _SUFFIXES.get(bare_suffix(path)) == "jsonl"
+
+
 def read_entities(path: PathLike) -> Iterator[Entity]:
     """Stream the entities of a knowledge base in JSON lines, which must hold at least one."""
     with reading(path) as stream:

@@ -29,8 +29,10 @@ class Table(NamedTuple):
         return f"{len(self.columns)} columns ({', '.join(column.split()[0] for column in self.columns)})"
 
 
-TRIPLES = Table(("head subject source h s", "relation predicate property r p", "tail object target t o"))
-PAIRS = Table(("word1 term1 word term hyponym a", "word2 term2 synonym hypernym b"))
+TRIPLES = Table(
+    ("head subject source from h s", "relation predicate property type label rel r p", "tail object target to t o")
+)
+PAIRS = Table(("word1 term1 word term hyponym first a", "word2 term2 synonym hypernym second b"))
 SIMILARITIES = Table((*PAIRS.columns, "similarity score sim simlex999 humanmean"), open_ended=True)
 TEMPLATES = Table(("relation predicate property id", "wording template label name"))
 
@@ -62,16 +64,22 @@ def rows_in(source: RowSource | None, table: Table) -> Iterator[Row]:
 
 
 def _read(path: PathLike, table: Table) -> Iterator[Row]:
-    name, order, rows = display_name(path), None, 0
+    name, order, heading, rows = display_name(path), None, None, 0
     with reading(path) as stream:
         lines = ((f"{name}:{number}", line) for number, line in numbered_lines(stream, name) if line.strip())
         opening = list(islice(lines, _LINES_TO_JUDGE_BY))
         separator = _separator(opening, table)
         for origin, line in chain(opening, lines):
-            if not (cells := _cells(line, separator, origin)):
+            # Files that were joined repeat their heading.
+            if not (cells := _cells(line, separator, origin)) or cells == heading:
                 continue
             if not rows and not order:
-                order = _heading(cells, table)
+                order = (
+                    None
+                    if line.startswith("# ") and len(cells) != len(table.columns)
+                    else _heading(cells, table, origin)
+                )
+                heading = cells if order else None
                 is_title = len(cells) == 1 and origin == opening[0][0] and len(opening) > 1
                 if order or is_title or line.startswith("# "):
                     continue
@@ -105,11 +113,16 @@ def _cells(line: str, separator: str, origin: str) -> list[str]:
     return cells
 
 
-def _heading(cells: list[str], table: Table) -> list[int] | None:
-    """If this row names the columns, say where each one is."""
+def _heading(cells: list[str], table: Table, origin: str) -> list[int] | None:
+    """If this row names the columns, say where each one is. A column's earlier headings are the surer ones."""
     names = [re.sub(r"[\W_]|(?<=[\W_])id$", "", cell.lower()) for cell in cells]
-    order = [next((n for n, name in enumerate(names) if name in column.split()), -1) for column in table.columns]
-    return None if -1 in order else order
+    found = [next((name for name in column.split() if name in names), "") for column in table.columns]
+    if all(found):
+        return [names.index(name) for name in found]
+    if sum(len(name) > 1 for name in found) > 1:
+        missing = table.columns[found.index("")].split()[0]
+        raise InputError(f"this looks like a heading row, but no column is named {missing!r}", origin)
+    return None
 
 
 def _row(cells: list[str], table: Table, order: list[int] | None, origin: str) -> Row:

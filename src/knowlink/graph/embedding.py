@@ -76,9 +76,9 @@ def embed(
         if held.any():
             fit(model, graph.rows, _REPEATED)
         sizes = {"entities": len(graph.entities), "relations": len(graph.relations), "triples": len(graph.rows)}
-        headline = scores.get("test", scores.get("dev", {"mrr": None}))
-        report = {name: value for name, value in headline.items() if name not in ("triples", "unknown")}
-        report |= scores | sizes | {"steps": steps, "settings": msgspec.to_builtins(chosen)}
+        headline = scores.get("test") or scores.get("dev") or {}
+        report = {name: headline.get(name) for name in ("mrr", "hits@1", "hits@3", "hits@10", "mean_rank")}
+        report |= scores | sizes | {"steps": steps, "settings": msgspec.to_builtins(model.settings)}
         model.vectors().write(result := output.draft_of(target) / output.RESULT)
         output.write_report(result / output.REPORT, report, started)
     return report
@@ -128,6 +128,6 @@ def _held_out(rows: Array) -> Array:
 
 def _score(model: TransE, known: Answers, rows: Array, unknown: int) -> dict[str, Any]:
     """Score both directions. A triple with an unknown part takes the last rank."""
-    ranks = ranking.filtered_ranks(model.entities, model.moves, model.norm, model.graph.both_ways(rows), known)
+    ranks = ranking.filtered_ranks(model.entities, model.moves, model.settings.norm, model.graph.both_ways(rows), known)
     ranks = np.append(ranks, np.full(2 * unknown, len(model.entities) + 1))
     return ranking.figures(ranks) | {"triples": len(rows) + unknown, "unknown": unknown}

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 import torch
 from msgspec import Meta
+from msgspec.structs import replace
 from torch import Tensor
 from torch.nn import functional
 
@@ -21,6 +22,10 @@ _NEGATIVES = 256
 # Larger graphs need sharper scores to tell their entities apart.
 _SCALE_A_NAT = 1.15
 _LARGEST_BATCH, _FEWEST_STEPS = 2048, 300
+_DEFAULTS: dict[str, dict[str, float]] = {
+    "modern": {"dimensions": 256, "epochs": 30, "learning_rate": 0.7, "norm": 2},
+    "2013": {"dimensions": 50, "epochs": 200, "learning_rate": 0.01, "norm": 1, "margin": 1},
+}
 
 
 class Settings(msgspec.Struct, kw_only=True):
@@ -39,21 +44,26 @@ class Settings(msgspec.Struct, kw_only=True):
     minutes: Positive | None = None
     learning_rate: Positive | None = None
     seed: Seed = 0
-    norm: Literal[1, 2] = 1
-    margin: Positive = 1
+    norm: Literal[1, 2] | None = None
+    margin: Positive | None = None
+
+    def filled(self) -> Any:
+        """Return the settings with the recipe's own value for each that is not given."""
+        return replace(
+            self, **{name: value for name, value in _DEFAULTS[self.recipe].items() if getattr(self, name) is None}
+        )
 
 
 class TransE:
     """Vectors in training. `moves` holds each relation's vector, and then each inverse's."""
 
-    norm: Literal[1, 2]
     entities: Tensor
     relations: Tensor
     batch_size: int
-    epochs: float
 
     def __init__(self, graph: Graph, settings: Settings) -> None:
-        self.graph, self.settings, self.rng = graph, settings, np.random.default_rng(settings.seed)
+        self.graph, self.settings, self.rng = graph, settings.filled(), np.random.default_rng(settings.seed)
+        self._fewest_steps = 1 if settings.epochs else _FEWEST_STEPS
 
     @property
     def moves(self) -> Tensor:
@@ -77,8 +87,7 @@ class TransE:
             while True:
                 yield from np.array_split(rows[self.rng.permutation(len(rows))], count)
 
-        asked = self.settings.epochs
-        return endless(), count, math.ceil(count * asked if asked else max(_FEWEST_STEPS, count * self.epochs))
+        return endless(), count, max(self._fewest_steps, math.ceil(count * self.settings.epochs))
 
     def vectors(self) -> Vectors:
         """Export the vectors as they are."""
@@ -88,7 +97,7 @@ class TransE:
         )
         facts = taught.keys("fact", ((ids[head], ids[tail]) for head, _, tail in self.graph.rows))
         return Vectors(
-            ids, self.entities.cpu().numpy(), list(self.graph.relations), relations, inverses, self.norm, facts
+            ids, self.entities.cpu().numpy(), list(self.graph.relations), relations, inverses, self.settings.norm, facts
         )
 
     def _tensor(self, values: Array) -> Tensor:
@@ -98,11 +107,11 @@ class TransE:
 class Published(TransE):
     """A margin against one corrupted triple, by plain gradient descent."""
 
-    batch_size, epochs = 1024, 200
+    batch_size = 1024
 
     def __init__(self, graph: Graph, settings: Settings, device: str) -> None:
         super().__init__(graph, settings)
-        self.norm, width = settings.norm, settings.dimensions or 50
+        width = self.settings.dimensions
         self.entities, self.relations = (
             _unit(self.rng.uniform(-6 / width**0.5, 6 / width**0.5, (len(each), width)), device)
             for each in (graph.entities, graph.relations)
@@ -125,9 +134,9 @@ class Published(TransE):
         """Take one step down the summed loss, and scale the entities back to unit length."""
         heads, relations, tails = self._tensor(np.concatenate([rows, self.corrupted(rows)])).T
         gaps = (self.entities[heads] + self.relations[relations] - self.entities[tails]).requires_grad_()
-        true, false = torch.linalg.vector_norm(gaps, self.norm, 1).chunk(2)
+        true, false = torch.linalg.vector_norm(gaps, self.settings.norm, 1).chunk(2)
         loss = (self.settings.margin + true - false).relu().sum()
-        change = torch.autograd.grad(loss, gaps)[0] * (self.settings.learning_rate or 0.01)
+        change = torch.autograd.grad(loss, gaps)[0] * self.settings.learning_rate
         self.relations.index_add_(0, relations, change, alpha=-1)
         self.entities.index_add_(0, heads, change, alpha=-1).index_add_(0, tails, change)
         touched = torch.cat([heads, tails]).unique()
@@ -138,11 +147,9 @@ class Published(TransE):
 class Modern(TransE):
     """A softmax over L2 distances to negatives that the batch shares, which one matrix product gives."""
 
-    norm, epochs = 2, 30
-
     def __init__(self, graph: Graph, settings: Settings, device: str) -> None:
         super().__init__(graph, settings)
-        count, width = len(graph.entities), settings.dimensions or 256
+        count, width = len(graph.entities), self.settings.dimensions
         self.entities = _unit(self.rng.standard_normal((count, width), np.float32), device)
         self.relations = self.entities.new_zeros(2 * len(graph.relations), width)
         self.batch_size = min(_LARGEST_BATCH, max(64, len(graph.rows) // 32))
@@ -176,7 +183,7 @@ class Modern(TransE):
         logits = self._handicaps(rows, negatives) - self._scale * distances
         loss = functional.cross_entropy(logits, kinds.new_zeros(len(rows)))
         of_entities, of_relations = torch.autograd.grad(loss, leaves)
-        rate, before = (self.settings.learning_rate or 0.7) * min(1, 2 * (1 - done)), leaves[0].detach()
+        rate, before = self.settings.learning_rate * min(1, 2 * (1 - done)), leaves[0].detach()
         along_sphere = of_entities - before * torch.linalg.vecdot(of_entities, before)[:, None]
         self.entities[entities] = functional.normalize(
             before - rate * _scaled(along_sphere, self._squares[0], entities)

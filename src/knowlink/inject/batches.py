@@ -59,7 +59,7 @@ class Batches:
         examples = self._layout.examples(drafts, rng, self._shown)
         for example in examples:
             for objective in self.objectives:
-                example.targets[objective.name] = objective.mark(example, rng)
+                example.targets[objective.name] = objective.checked(objective.mark(example, rng), example)
         return examples
 
     def _shown(self, text: str) -> str:

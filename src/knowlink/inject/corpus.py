@@ -41,13 +41,13 @@ class Corpus(Split[Passage]):
     """Passages in a fixed random order of documents. Of a corpus over `most` characters, that many are kept.
 
     Attributes:
-        documents: How many distinct documents there are, of which `kept` are used.
+        documents: How many distinct documents there are, of which `kept` are used, with so many `mentions`.
         foreign: Whether any says that it is not in English.
         density: How many characters a piece has on average.
     """
 
     def __init__(self, documents: Iterable[Document], layout: Layout, finder: Finder, most: float, name: str) -> None:
-        self.kept, self.foreign = 0, False
+        self.kept, self.mentions, self.foreign = 0, 0, False
         records = (_stored(each) for each in progress.tracked(documents, "Reading the corpus") if each.text.strip())
         self.documents, stream = shuffled(records, _Stored, lambda each: each.document.text, lambda _: "")
         opening = next(batched(islice(stream, _DOCUMENTS_TO_JUDGE_BY), _size, 16 * _CHARACTERS_AT_ONCE), [])
@@ -56,7 +56,7 @@ class Corpus(Split[Passage]):
             self._passages(chain(opening, stream), finder, int(_FILL * self.density * layout.length), most), Passage
         )
         if len(passages) < 2:
-            raise InputError("the corpus is too small: it needs some text to train on and some to hold out", name)
+            raise InputError("the corpus is too small: it makes one passage, and none is left to hold out", name)
         super().__init__(passages, len(Split.of(passages, lambda passage: passage.document).dev))
 
     def _passages(self, stream: Iterator[_Stored], finder: Finder, characters: int, most: float) -> Iterator[Passage]:
@@ -68,6 +68,7 @@ class Corpus(Split[Passage]):
             ):
                 yield from (passages := cut_into_passages(Text(document.text, mentions, phrases), characters, count))
                 count, most, self.kept = count + len(passages), most - len(document.text), self.kept + 1
+                self.mentions += len(mentions)
                 self.foreign |= not is_english(document.lang or "en")
             if most <= 0 and self.kept >= _FEWEST_DOCUMENTS:
                 return

@@ -75,11 +75,18 @@ class Course:
                     self.objectives[name] = kind(self.material, self.options[name])
                 except LackingError as error:
                     if not kind.optional:
-                        raise InputError(f"{name} {error}; or leave it out with --without {name}") from None
+                        raise self._lacking(name, error) from None
                     self.left_out[name] = f"it {error}"
         self._arrange(dropped | self.left_out.keys())
         for note in (*(f"left out {name}: {why}" for name, why in self.left_out.items()), *self.material.notes):
             logger.warning("%s", note)
+
+    def _lacking(self, name: str, error: LackingError) -> InputError:
+        corpus = self.material.corpus
+        found = f"the corpus gave {len(corpus.items):,} passages with {corpus.mentions:,} mentions"
+        return InputError(
+            f"{name} {error} ({'; '.join([found, *self.material.notes])}); --without {name} leaves it out"
+        )
 
     def _material(self, inputs: Inputs, uses: Collection[str], device: str) -> Material:
         settings, folder = self.settings, model_folder(self.encoder, weights=not self.settings.from_scratch)
@@ -114,6 +121,8 @@ class Course:
             notes.append(
                 f"{finder.matched:,} mentions are plain matches of the knowledge base's names; --index is more exact"
             )
+        if names and corpus.mentions and not finder.known:
+            notes.append("no mention's entity is in the knowledge base: are their ids of the same kind?")
         if corpus.kept < corpus.documents:
             notes.append(f"a random {corpus.kept:,} of the {corpus.documents:,} documents are used: ample for this run")
         return Material(settings, inputs, folder, model, layout, kb, corpus, notes)

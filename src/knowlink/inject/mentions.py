@@ -55,11 +55,14 @@ class Finder:
         least: The probability from which one of knowlink's own answers counts.
         linker: Links what is not labelled. Without one, unlabelled text is searched for the names in `kb`.
         aliases: Whether a linked entity's other names in its document are mentions too.
+
+    Attributes:
+        linked: How many mentions the linker gave; `matched` counts those by name, and `known` all that `kb` has.
     """
 
     def __init__(self, kb: Knowledge, linker: Linker | None, least: float, aliases: bool) -> None:
         self._kb, self._linker, self._least, self._aliases = kb, linker, least, aliases
-        self.linked = self.matched = 0
+        self.linked = self.matched = self.known = 0
 
     def mentions(self, documents: Sequence[Document]) -> list[list[Span]]:
         """Find each document's mentions, in order and not overlapping."""
@@ -73,7 +76,9 @@ class Finder:
         elif self._kb:
             found = {n: self._names.find(each.text) for n, each in enumerate(documents) if _is_unlabelled(each)}
             self.matched += sum(map(len, found.values()))
-        return [self._all(document, found.get(n, [])) for n, document in enumerate(documents)]
+        mentions = [self._all(document, found.get(n, [])) for n, document in enumerate(documents)]
+        self.known += sum(span.entity in self._kb for spans in mentions for span in spans)
+        return mentions
 
     @cached_property
     def _names(self) -> Names:

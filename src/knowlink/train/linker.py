@@ -13,7 +13,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
-from knowlink.data import progress
+from knowlink.data import progress, taught
 from knowlink.data.documents import is_english
 from knowlink.data.errors import InputError, KnowlinkError
 from knowlink.encode import export
@@ -110,6 +110,7 @@ def train_encoder(
         if accelerator.is_main_process:
             with progress.task("Saving"):
                 _save(lesson, tokenizer, start, source, exported, material, best, draft / output.RESULT)
+            taught.write(draft / output.RESULT, taught.read(source))
             output.write_report(draft / output.RESULT / output.REPORT, report, started)
             if not improved:
                 logger.warning("training did not beat the starting encoder on dev, so its weights are saved unchanged")

@@ -32,7 +32,9 @@ def check_target(target: Path, mark: str, overwrite: bool) -> None:
         if not overwrite:
             raise KnowlinkError(f"{target}: a trained model is already here; use --overwrite to replace it")
     elif target.exists() and (target.is_file() or any(target.iterdir())):
-        raise KnowlinkError(f"{target}: this exists and is no trained model; choose a new or an empty folder")
+        raise KnowlinkError(
+            f"{target}: this exists and is no trained model of this kind; choose a new or an empty folder"
+        )
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """A Hugging Face masked language model, with what pre-training adds to it, and the folder that holds both."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,10 @@ from torch.nn import functional
 from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM, AutoTokenizer
 from transformers.modeling_outputs import BaseModelOutput
 
-from knowlink.data.documents import DocumentLike, as_document
-from knowlink.data.errors import KnowlinkError
+from knowlink.data.documents import Document, DocumentLike, as_document
+from knowlink.data.errors import InputError, KnowlinkError
 from knowlink.encode.export import model_folder
-from knowlink.formats.files import PathLike
+from knowlink.formats.files import PathLike, items_of
 from knowlink.inject.examples import NO_ENTITY, Draft, Example, Layout
 from knowlink.inject.models.fusion import Fusion
 from knowlink.inject.texts import Span, Text, disjoint
@@ -90,9 +90,10 @@ class KnowledgeEncoder(nn.Module):  # type: ignore[misc]
         types = torch.zeros_like(input_ids) if token_type_ids is None else token_type_ids
         return self._states(self.whole.get_input_embeddings()(input_ids), mask, types, entities)
 
-    def tokenize(self, documents: Iterable[DocumentLike]) -> dict[str, Tensor]:
+    def tokenize(self, documents: DocumentLike | Iterable[DocumentLike]) -> dict[str, Tensor]:
         """Make a padded batch of texts or linked documents, in which each entity is aligned to its first piece."""
-        checked = [as_document(each) for each in documents]
+        if not (checked := [as_document(each) for each in items_of(documents, (Document, Mapping))]):
+            raise InputError("there is no text to tokenize")
         texts = [
             Text(d.text, disjoint(Span(m.start, m.end, m.ids[0]) for m in d.mentions or () if m.ids)) for d in checked
         ]

@@ -14,8 +14,9 @@ from knowlink.data.errors import InputError
 from knowlink.inject.examples import Draft, Example, Targets
 from knowlink.inject.material import Material
 from knowlink.inject.spool import Split
+from knowlink.inject.texts import Text
 
-NEEDS_MENTIONS = "needs mentions: give a labelled corpus, or --index, or a --kb whose names are in the text"
+NEEDS_MENTIONS = "needs mentions in several passages, from labels, from --index or from the names of --kb"
 
 
 class LackingError(InputError):
@@ -36,6 +37,7 @@ class Objective(nn.Module):  # type: ignore[misc]
     A new objective needs only a `name`, its `classes` and `mark`.
 
     Attributes:
+        classes: The names of the classes, which labels index. An objective with its own `logits` may have none.
         short: The paper's abbreviation, which `without` takes too.
         reads: How many places' states the head reads for one target.
         inputs: Which of the user's inputs it has a use for. With `mentions`, unlabelled text is linked for it.
@@ -48,7 +50,7 @@ class Objective(nn.Module):  # type: ignore[misc]
 
     name: ClassVar[str]
     short: ClassVar[str] = ""
-    classes: Sequence[str] = ("no", "yes")
+    classes: Sequence[str] = ()
     reads: ClassVar[int] = 1
     inputs: ClassVar[Set[str]] = frozenset()
     optional: ClassVar[bool] = False
@@ -76,15 +78,30 @@ class Objective(nn.Module):  # type: ignore[misc]
 
     def new_head(self) -> nn.Module:
         """Make the weights that are its own."""
+        if isinstance(self.classes, str) or len(self.classes) < 2:
+            raise InputError(f"{self.name}: its classes must be two names or more, not {self.classes!r}")
         return nn.Linear(self.reads * self.material.model.width, len(self.classes))
 
     def shown(self, text: str) -> str:
         """Change the text that the model reads, but not its length."""
         return text
 
-    def mark(self, example: Example, rng: Generator) -> Targets:
-        """Say what to ask of an example, which it may also corrupt."""
-        raise NotImplementedError
+    def mark(self, example: Example, rng: Generator) -> Targets | None:
+        """Say what to ask of an example, if anything. It may also corrupt the example."""
+        raise NotImplementedError(f"{self.name} needs a method mark(example, rng)")
+
+    def checked(self, targets: Targets | None, example: Example) -> Targets:
+        """Refuse targets that would be misread, or fail later with no word of their cause."""
+        if targets is None or not len(targets.places) + len(targets.labels):
+            return Targets([], [])
+        places, labels = np.asarray(targets.places), np.asarray(targets.labels)
+        if places.dtype.kind not in "iu" or places.min() < 0 or places.max() >= len(example):
+            raise InputError(f"{self.name}: places must be whole numbers below the example's length, not {places[:5]}")
+        if places.size != self.reads * labels.size:
+            raise InputError(f"{self.name}: it gives {labels.size} labels, but {places.size} places")
+        if labels.dtype.kind not in "iub" or labels.min() < 0 or (self.classes and labels.max() >= len(self.classes)):
+            raise InputError(f"{self.name}: each label must be an index of its classes, not {labels[:5]}")
+        return targets
 
     def logits(self, asked: Asked) -> tuple[Tensor, Tensor]:
         """Return a row of scores for each target, and the right column of each."""
@@ -112,11 +129,14 @@ class InputObjective(Objective):
 
     def drafts(self, items: Sequence[Any], rng: Generator) -> list[Draft]:
         """Make a batch's inputs from records of the source."""
-        return [self.draft(item, rng) for item in items]
+        drafts = [draft for item in items if (draft := self.draft(item, rng))]
+        if not all(isinstance(text, Text) for draft in drafts for text in draft.texts):
+            raise InputError(f"{self.name}: a draft needs a list of Text objects; wrap a string as Text(string)")
+        return drafts or [Draft([Text("")])]
 
-    def draft(self, item: Any, rng: Generator) -> Draft:
-        """Make one input, from a passage unless the objective has a source of its own."""
-        raise NotImplementedError
+    def draft(self, item: Any, rng: Generator) -> Draft | None:
+        """Make one input, or None to skip, from a passage unless the objective has a source of its own."""
+        raise NotImplementedError(f"{self.name} needs a method draft(passage, rng)")
 
 
 class SentenceObjective(InputObjective):
@@ -128,9 +148,9 @@ class SentenceObjective(InputObjective):
         self.pooler = None if getattr(self.material.model.encoder, "pooler", None) else nn.Linear(width, width)
         return super().new_head()
 
-    def mark(self, example: Example, rng: Generator) -> Targets:
+    def mark(self, example: Example, rng: Generator) -> Targets | None:
         """Ask for the draft's label."""
-        return Targets([0], [example.label])
+        return None if example.label is None else Targets([0], [example.label])
 
     def pooled(self, states: Tensor) -> Tensor:
         """Pass the first tokens' states through a dense layer and tanh."""

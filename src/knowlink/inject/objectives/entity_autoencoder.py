@@ -43,7 +43,9 @@ class EntityAutoencoder(Objective):
         self._ids = list(rows)
         self.source = material.corpus.where(lambda passage: any(span.entity in rows for span in passage.mentions))
         if not self.source:
-            raise LackingError(f"needs mentions of entities that have vectors, whose ids look like {self._ids[0]!r}")
+            raise LackingError(
+                f"needs several passages with an entity that has a vector; their ids look like {self._ids[0]!r}"
+            )
 
     def _vectors(self) -> Vectors:
         if (path := self.material.inputs.vectors) is not None:

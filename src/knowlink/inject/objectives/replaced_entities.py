@@ -61,7 +61,7 @@ class ReplacedEntities(InputObjective):
         }
         self.source = corpus.where(lambda passage: any(self._choices(span.entity) for span in passage.mentions))
         if not self.source:
-            raise LackingError("needs mentions of entities that share a type or a parent with another")
+            raise LackingError("needs several passages with an entity that shares a type or a parent with another")
 
     def new_head(self) -> nn.Module:
         """Make one score, for binary cross-entropy."""

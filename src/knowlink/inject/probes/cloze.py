@@ -1,23 +1,27 @@
 """Make factual questions from a user's knowledge base."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 
+from knowlink.data.errors import InputError
 from knowlink.formats.bear import OBJECT, SUBJECT, Question, checked_template
 from knowlink.formats.tables import TEMPLATES, RowSource, rows_in
 from knowlink.inject.knowledge import Knowledge
 
 _OPTIONS = 25
 
+logger = logging.getLogger(__name__)
+
 
 def read_templates(source: RowSource | None) -> dict[str, list[str]]:
     """Read each relation's wordings: templates, or just the words between subject and answer."""
     templates = defaultdict(list)
     for (relation, wording), origin in rows_in(source, TEMPLATES):
-        is_template = SUBJECT in wording or OBJECT in wording
+        is_template = re.search(r"\[.*]|{.*}", wording)
         templates[relation].append(checked_template(wording, origin) if is_template else _between(wording))
     return templates
 
@@ -27,12 +31,18 @@ def questions(kb: Knowledge, templates: Mapping[str, list[str]], most: int) -> l
     rng = np.random.default_rng(0)
     # An entity whose name is only its id cannot be asked about in words.
     named = {id for id, entity in kb.items() if entity.name != id or not re.search(r"\d", id)}
+    relations = {relation for entity in kb.values() for relation, _ in entity.relations}
+    if templates and relations.isdisjoint(templates):
+        raise InputError(f"no template is for a relation of the knowledge base, such as {min(relations, default='')!r}")
+    wordings = {relation: templates.get(relation) or _own_wording(relation) for relation in relations}
+    if unworded := sorted(relation for relation in relations if not wordings[relation]):
+        logger.warning("not asked, for want of a template: %d of the relations, such as %s", len(unworded), unworded[0])
     facts = [
         (id, relation, other)
         for id in kb
         if id in named
         for relation, other in dict.fromkeys(kb[id].relations)
-        if other in named
+        if other in named and wordings[relation]
     ]
     distinct, truths = defaultdict(set), defaultdict(set)
     for id, relation, other in facts:
@@ -44,11 +54,15 @@ def questions(kb: Knowledge, templates: Mapping[str, list[str]], most: int) -> l
         true, pool = truths[id, relation], answers[relation]
         drawn = (pool[n] for n in rng.choice(len(pool), min(len(pool), _OPTIONS + len(true)), replace=False))
         if wrong := [name for name in drawn if name.casefold() not in true][: _OPTIONS - 1]:
-            wordings = templates.get(relation) or [_between(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", relation).lower())]
-            made.append(Question(relation, wordings, kb[id].name, [kb[other].name, *wrong], 0, (id, other)))
+            made.append(Question(relation, wordings[relation], kb[id].name, [kb[other].name, *wrong], 0, (id, other)))
             if len(made) == most:
                 break
     return made
+
+
+def _own_wording(relation: str) -> list[str]:
+    """Word a relation by its name, unless that is only an id."""
+    return [] if re.search(r"\d", relation) else [_between(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", relation).lower())]
 
 
 def _between(words: str) -> str:

@@ -60,6 +60,8 @@ def probe(
         raise InputError("nothing to probe: give facts, a knowledge base or word similarities")
     if scoring not in get_args(Scoring) or limit < 1:
         raise InputError(f"scoring must be one of {', '.join(get_args(Scoring))}, and the limit at least 1")
+    if templates is not None and kb is None:
+        raise InputError("templates are for the questions of a knowledge base; give one")
     asked = {}
     if facts is not None:
         every = list(read_questions(facts))
@@ -69,7 +71,8 @@ def probe(
     for name, source in {"facts": facts, "kb": kb}.items():
         if asked.get(name) == []:
             raise InputError(
-                "no question can be asked: a fact needs named ends, and a relation with other answers", named(source)
+                "no question can be asked: a fact needs named ends, and a worded relation with other answers",
+                named(source),
             )
     pairs = list(rows_in(similarity, SIMILARITIES))
     judged = np.array([row.number(2) for row in pairs])

@@ -106,6 +106,8 @@ class Recipe:
                 options[name] |= {option: value} if dot else value
             else:
                 raise InputError(f"{name} is an objective; set one of its options, as {name}.OPTION")
+        if "minutes" in given and "steps" not in given:
+            own.pop("steps", None)
         parsed = {name: checked(each, self.objectives[name].Options, f"{name}.") for name, each in options.items()}
         return checked(own, Settings), parsed
 
