@@ -25,6 +25,7 @@ import knowlink
 from knowlink.encode.export import ENGLISH, model_folder
 from knowlink.inject import Example, Recipe, course
 from knowlink.inject.batches import Batches
+from knowlink.inject.recipes import BUILT_IN
 
 WIKIPEDIA = "pretraining/wikipedia-en.jsonl.gz"
 UNTIMED = 2
@@ -101,8 +102,11 @@ def trainer(data: Path, name: str = ENGLISH, steps: str = "20") -> None:
 
 def building(data: Path) -> None:
     """Print the share of a step that builds its examples: the median step's, and the worst's."""
-    for name, arguments in runs(data, Path()).items():
-        arguments = {key: value for key, value in arguments.items() if key not in ("vectors", "batch_tokens")}
+    for name in BUILT_IN:
+        arguments = runs(data, Path())[name]
+        arguments = {
+            key: value for key, value in arguments.items() if key not in ("vectors", "batch_tokens", "encoder")
+        }
         seconds, built, _ = timed_run(encoder=ENGLISH, **arguments | {"steps": 14 if name == "ernie-2" else 7})
         shares = np.divide(built, seconds)
         print(f"{name}: {np.median(shares):.1%} of a step, {shares.max():.1%} at most", flush=True)

@@ -11,6 +11,8 @@ from pathlib import Path
 import knowlink
 from knowlink.encode.export import ENGLISH
 
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+
 
 def runs(data: Path, out: Path) -> dict[str, dict[str, object]]:
     """Give each run's arguments."""
@@ -24,7 +26,8 @@ def runs(data: Path, out: Path) -> dict[str, dict[str, object]]:
     return {
         "bert": wikipedia | {"recipe": "bert", "steps": 150},
         "spanbert": wikipedia | {"recipe": "spanbert", "steps": 250},
-        "wklm": biomedical["bc5cdr"] | {"recipe": "wklm", "steps": 250},
+        "wklm": biomedical["bc5cdr"] | {"recipe": "wklm", "encoder": TINY, "steps": 1000},
+        "wklm-minilm": biomedical["bc5cdr"] | {"recipe": "wklm", "steps": 250},
         "ernie": wikipedia | {"recipe": "ernie", "dialogues": texts / "dialogue.jsonl.gz", "steps": 210},
         "ernie-2": wikipedia | {"recipe": "ernie-2", "relevance": texts / "relevance.jsonl.gz", "steps": 560},
         "libert": lexical | {"pairs": sorted((texts / "lexical").glob("*.tsv.gz"))},
@@ -40,7 +43,7 @@ def main(data: Path, out: Path, chosen: list[str]) -> None:
             continue
         if "vectors" in arguments:
             knowlink.embed(arguments["vectors"], kb=arguments["kb"], overwrite=True)
-        report = knowlink.pretrain(out / name, encoder=ENGLISH, dev_batches=16, overwrite=True, **arguments)
+        report = knowlink.pretrain(out / name, dev_batches=16, overwrite=True, **{"encoder": ENGLISH} | arguments)
         print(f"{name}: {report['steps']} steps, {report['tokens']:,} tokens, {report['minutes']} minutes")
         for objective, details in report["details"].items():
             for part, each in {"": details, **details["parts"]}.items():

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from knowlink.graph.vectors import Vectors
     from knowlink.inject.models.encoder import from_pretrained as from_pretrained
     from knowlink.inject.pretraining import pretrain as pretrain
-    from knowlink.inject.pretraining import preview as preview
+    from knowlink.inject.previews import preview as preview
     from knowlink.inject.probes.probing import probe as probe
     from knowlink.link.linker import Linker
     from knowlink.link.plots import plot_evaluation as plot_evaluation
@@ -47,7 +47,7 @@ _LAZY = {
     "train_encoder": ("train.linker", "train"),
     "embed": ("graph.embedding", "train"),
     "pretrain": ("inject.pretraining", "train"),
-    "preview": ("inject.pretraining", "train"),
+    "preview": ("inject.previews", "train"),
     "probe": ("inject.probes.probing", "train"),
     "from_pretrained": ("inject.models.encoder", "train"),
 }

@@ -36,12 +36,12 @@ def course(land, model_of):
     """Set a run up without training it. A list of objectives is a recipe of one batch."""
     from knowlink.inject import Recipe
     from knowlink.inject.course import Course
-    from knowlink.inject.material import Inputs
 
     def course(recipe, encoder=None, without=(), **given):
-        inputs = {"corpus": land.train[:60]} | {name: given.pop(name) for name in Inputs._fields if name in given}
-        recipe = Recipe([recipe]) if isinstance(recipe, list | dict) else Recipe.read(recipe)
-        return Course(recipe, encoder or model_of("Bert"), Inputs(**inputs), without, {"length": 64} | given, "cpu")
+        recipe = Recipe([recipe]) if isinstance(recipe, list | dict) else recipe
+        return Course(
+            recipe, encoder or model_of("Bert"), without, {"corpus": land.train[:60], "length": 64} | given, "cpu"
+        )
 
     return course
 

@@ -97,7 +97,7 @@ def test_hidden_entities_leave_the_input_but_stay_candidates(course, encoder, ve
     batch = run.kinds[0].train(0, 0)[:3]
     for each in batch:
         each.entities[:] = -1
-    asked = lesson._asked(objective, batch, lesson.model.encode(batch))
+    asked = objective.asked(batch, lesson.model.encode(batch))
     logits, columns = objective.logits(asked)
     own = (objective.head(asked.states) * lesson.model.fusion.vectors[asked.labels]).sum(1)
     assert logits.shape[1] == len(set(asked.labels.tolist())) > 1

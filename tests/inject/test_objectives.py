@@ -137,7 +137,7 @@ def test_spans_are_whole_words_with_one_fate_and_unmasked_boundaries(course, enc
 
 
 def test_the_span_boundary_reads_only_the_boundary(course, encoder, land):
-    lesson = Pretraining(run := course("spanbert", encoder))
+    run = course("spanbert", encoder)
     objective, (a, b, c, d) = run.objectives["span_boundary"], land.nouns[:4]
     (example,) = run.material.layout.examples([Draft([passage(f"the with [{a} {b} {c} {d}] the with")])], None)
     ((first, stop, *_),) = example.sites()
@@ -150,7 +150,7 @@ def test_the_span_boundary_reads_only_the_boundary(course, encoder, land):
     def logits(changed):
         states = torch.ones(len(example), 64)
         states[changed] += torch.arange(64)
-        return objective.logits(lesson._asked(objective, [example], states))[0]
+        return objective.logits(objective.asked([example], states))[0]
 
     assert torch.equal(logits(slice(0)), logits(slice(first, stop)))
     assert not torch.equal(logits(slice(0)), logits(stop)) and not torch.equal(*logits(slice(0))[:2])

@@ -169,7 +169,7 @@ def headless(encoder, tmp_path):
     return folder
 
 
-def test_a_missing_head_is_warmed_up_with_the_encoder_frozen(course, headless):
+def test_a_missing_head_is_warmed_up_with_the_encoder_frozen_and_is_saved(course, headless, tmp_path):
     lesson = Pretraining(course(["masked_words"], headless, steps=6, batch_tokens=512))
     weights = {name: weight.clone() for name, weight in lesson.model.encoder.named_parameters()}
     with torch.no_grad():
@@ -177,6 +177,10 @@ def test_a_missing_head_is_warmed_up_with_the_encoder_frozen(course, headless):
         lesson.begin()
         assert lesson.evaluate()["masked_words/loss"] < cold - 1
     torch.testing.assert_close(dict(lesson.model.encoder.named_parameters()), weights, rtol=0, atol=0)
+    lesson.finish()
+    lesson.model.save_pretrained(tmp_path / "out")
+    ids, theirs = torch.tensor([[0, 9, 4, 2]]), transformers.AutoModelForMaskedLM.from_pretrained(tmp_path / "out")
+    assert torch.allclose(theirs(ids).logits[0], lesson.model.word_logits(lesson.model(ids)[0]), atol=1e-5)
 
 
 @pytest.mark.parametrize("encoder", FAMILIES[:1], indirect=True)

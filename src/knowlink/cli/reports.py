@@ -10,7 +10,7 @@ from knowlink.cli.display import as_json, count, table
 from knowlink.data.entities import Entity
 
 if TYPE_CHECKING:
-    from knowlink.inject.pretraining import Preview
+    from knowlink.inject.previews import Preview
 
 _BAR = 30
 _ENOUGH_DEV_LABELS = 50

@@ -55,7 +55,7 @@ class Settings(msgspec.Struct, kw_only=True):
 
 
 class TransE:
-    """Vectors in training. `moves` holds each relation's vector, and then each inverse's."""
+    """Vectors in training."""
 
     entities: Tensor
     relations: Tensor
@@ -91,14 +91,10 @@ class TransE:
 
     def vectors(self) -> Vectors:
         """Export the vectors as they are."""
-        ids, (relations, inverses) = (
-            list(self.graph.entities),
-            self.moves.cpu().numpy().reshape(2, len(self.graph.relations), -1),
-        )
+        ids, kinds = list(self.graph.entities), list(self.graph.relations)
+        relations, inverses = np.split(self.moves.cpu().numpy(), 2)
         facts = taught.keys("fact", ((ids[head], ids[tail]) for head, _, tail in self.graph.rows))
-        return Vectors(
-            ids, self.entities.cpu().numpy(), list(self.graph.relations), relations, inverses, self.settings.norm, facts
-        )
+        return Vectors(ids, self.entities.cpu().numpy(), kinds, relations, inverses, self.settings.norm, facts)
 
     def _tensor(self, values: Array) -> Tensor:
         return torch.as_tensor(values, device=self.entities.device)
@@ -124,10 +120,8 @@ class Published(TransE):
 
     def corrupted(self, rows: Array) -> Array:
         """Replace the head or the tail of each row with a random entity."""
-        rows = rows.copy()
-        rows[np.arange(len(rows)), 2 * self.rng.integers(2, size=len(rows))] = self.rng.integers(
-            len(self.entities), size=len(rows)
-        )
+        rows, ends = rows.copy(), 2 * self.rng.integers(2, size=len(rows))
+        rows[np.arange(len(rows)), ends] = self.rng.integers(len(self.entities), size=len(rows))
         return rows
 
     def step(self, rows: Array, done: float) -> float:

@@ -56,11 +56,12 @@ class Batches:
     def built(self, items: Sequence[Any], rng: Generator) -> list[Example]:
         """Draw inputs from records, lay them out, and let each objective mark them."""
         drafts = self._drawer.drafts(items, rng) if self._drawer else [Draft([item]) for item in items]
-        examples = self._layout.examples(drafts, rng, self._shown)
+        examples = self._layout.examples(drafts, rng, self.shown)
         for example in examples:
             for objective in self.objectives:
                 example.targets[objective.name] = objective.checked(objective.mark(example, rng), example)
         return examples
 
-    def _shown(self, text: str) -> str:
+    def shown(self, text: str) -> str:
+        """Change a text as the objectives want the model to read it."""
         return reduce(lambda text, objective: objective.shown(text), self.objectives, text)

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import ExitStack
 from hashlib import blake2b
 from typing import Any
 
@@ -12,27 +11,18 @@ import torch
 
 from knowlink.data import progress
 from knowlink.data.errors import InputError
-from knowlink.encode.export import model_folder
-from knowlink.formats import documents_in, entities_in
 from knowlink.formats.files import PathLike
 from knowlink.inject import schedule
 from knowlink.inject.batches import Batches
-from knowlink.inject.corpus import Corpus
-from knowlink.inject.examples import Layout
-from knowlink.inject.knowledge import Knowledge
-from knowlink.inject.material import Inputs, Material
-from knowlink.inject.mentions import Finder
-from knowlink.inject.models import encoder as models
+from knowlink.inject.material import Inputs, gather
 from knowlink.inject.objectives.base import LackingError, Objective
+from knowlink.inject.objectives.masking import Masking
 from knowlink.inject.recipes import Recipe
 from knowlink.link.editing import named
-from knowlink.link.linker import Linker
 
-_LENGTH = 128
 _BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
-# Well over what a run can read. Linking is slower than reading, so it gets less room.
+# Well over what a run can read.
 _CHARACTERS_A_TOKEN, _CHARACTERS_A_MINUTE, _FEWEST_CHARACTERS = 50, {"cpu": 10e6, "cuda": 100e6}, 30e6
-_LINKED_SHARE = 0.1
 
 logger = logging.getLogger(__name__)
 
@@ -43,19 +33,21 @@ class Course:
     Attributes:
         kinds: The distinct kinds of batch, which `stages` refer to by number.
         left_out: Why each objective that the data cannot serve is not in the run.
+        masking: The objectives that train the masked-word head.
     """
 
     def __init__(
         self,
-        recipe: Recipe,
+        recipe: PathLike | Recipe,
         encoder: PathLike,
-        inputs: Inputs,
         without: Iterable[str],
         given: Mapping[str, Any],
         device: str,
     ) -> None:
-        self.recipe, self.encoder = recipe, os.fspath(encoder)
-        self.settings, self.options = recipe.configured(given)
+        self.recipe = recipe = recipe if isinstance(recipe, Recipe) else Recipe.read(recipe)
+        self.encoder = os.fspath(encoder)
+        inputs = Inputs(**{name: value for name, value in given.items() if name in Inputs._fields})
+        self.settings, self.options = recipe.configured({n: v for n, v in given.items() if n not in Inputs._fields})
         dropped = recipe.named([without] if isinstance(without, str) else without)
         wanted = {
             name: recipe.objectives[name]
@@ -69,7 +61,7 @@ class Course:
         self.left_out: dict[str, str] = {}
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.settings.seed)
-            self.material = self._material(inputs, uses, device)
+            self.material = gather(self.encoder, inputs, uses, self.settings, self._most_characters(device))
             for name, kind in progress.tracked(wanted.items(), "Preparing the objectives", len(wanted)):
                 try:
                     self.objectives[name] = kind(self.material, self.options[name])
@@ -78,70 +70,32 @@ class Course:
                         raise self._lacking(name, error) from None
                     self.left_out[name] = f"it {error}"
         self._arrange(dropped | self.left_out.keys())
+        self.masking = [each for each in self.objectives.values() if isinstance(each, Masking)]
+        if self.masking and not self.material.model.has_head and not self.settings.from_scratch:
+            self.material.notes.append("the encoder has no masked-word head, so a new one is warmed up first")
         for note in (*(f"left out {name}: {why}" for name, why in self.left_out.items()), *self.material.notes):
             logger.warning("%s", note)
 
     def _lacking(self, name: str, error: LackingError) -> InputError:
         corpus = self.material.corpus
-        found = f"the corpus gave {len(corpus.items):,} passages with {corpus.mentions:,} mentions"
-        return InputError(
-            f"{name} {error} ({'; '.join([found, *self.material.notes])}); --without {name} leaves it out"
-        )
-
-    def _material(self, inputs: Inputs, uses: Collection[str], device: str) -> Material:
-        settings, folder = self.settings, model_folder(self.encoder, weights=not self.settings.from_scratch)
-        if inputs.corpus is None:
-            raise InputError("nothing to train on: give a corpus")
-        uses = {"corpus", *uses, *(("kb", "index") if "mentions" in uses or "kb" in uses else ())}
-        unused = [name for name, value in inputs._asdict().items() if value is not None and name not in uses]
-        notes = [f"no objective of this run uses --{name.replace('_', '-')}" for name in unused]
-        inputs = inputs._replace(**dict.fromkeys(unused))
-        model = models.load(folder, settings.from_scratch)
-        if model.fusion and "vectors" not in uses:
-            model.fusion = None
-            notes.append("the encoder's entity layers are dropped, since this run would not keep them in step")
-        if settings.length and settings.length > model.positions:
-            raise InputError(f"length cannot be {settings.length}: the encoder reads at most {model.positions} tokens")
-        layout = Layout(model.tokenizer, settings.length or min(_LENGTH, model.positions))
-        with ExitStack() as stack:
-            linker = inputs.index
-            if linker is not None and not isinstance(linker, Linker):
-                linker = stack.enter_context(Linker.open(linker))
-            entities = linker.entities() if linker and inputs.kb is None else entities_in(inputs.kb)
-            kb = Knowledge(progress.tracked(entities, "Reading entities"))
-            names, linker = (kb, linker) if "mentions" in uses else (Knowledge(()), None)
-            finder = Finder(names, linker, settings.min_probability, settings.match_aliases)
-            most = self._most_characters(device) * (_LINKED_SHARE if linker else 1)
-            corpus = Corpus(documents_in(inputs.corpus), layout, finder, most, named(inputs.corpus))
-        if linker:
-            notes.append(
-                f"the index linked {finder.linked:,} mentions with a probability of {settings.min_probability} or more"
-            )
-        if finder.matched:
-            notes.append(
-                f"{finder.matched:,} mentions are plain matches of the knowledge base's names; --index is more exact"
-            )
-        if names and corpus.mentions and not finder.known:
-            notes.append("no mention's entity is in the knowledge base: are their ids of the same kind?")
-        if corpus.kept < corpus.documents:
-            notes.append(f"a random {corpus.kept:,} of the {corpus.documents:,} documents are used: ample for this run")
-        return Material(settings, inputs, folder, model, layout, kb, corpus, notes)
+        found = [
+            f"the corpus gave {len(corpus.items):,} passages with {corpus.mentions:,} mentions",
+            *self.material.notes,
+        ]
+        return InputError(f"{name} {error} ({'; '.join(found)}); --without {name} leaves it out")
 
     def _most_characters(self, device: str) -> float:
-        steps, minutes = self.settings.steps, self.settings.minutes
-        return max(
-            _FEWEST_CHARACTERS,
-            steps * self.batch_tokens * _CHARACTERS_A_TOKEN if steps else minutes * _CHARACTERS_A_MINUTE[device],
-        )
+        if steps := self.settings.steps:
+            return max(_FEWEST_CHARACTERS, steps * self.batch_tokens * _CHARACTERS_A_TOKEN)
+        return max(_FEWEST_CHARACTERS, self.settings.minutes * _CHARACTERS_A_MINUTE[device])
 
     def _arrange(self, absent: Collection[str]) -> None:
         """Number the kinds of batch, and make sure that each objective has something to learn from."""
         try:
             stages = self.recipe.without(absent)
         except InputError as error:
-            raise InputError(
-                "; ".join([str(error), *(f"{name}: {why}" for name, why in self.left_out.items())])
-            ) from None
+            reasons = "".join(f"; {name}: {why}" for name, why in self.left_out.items())
+            raise InputError(f"{error}{reasons}") from None
         self.weights = list(dict.fromkeys(entry.weights for stage in stages for entry in stage))
         self.objectives = {name: self.objectives[name] for each in self.weights for name, _ in each}
         self.kinds = [

@@ -1,10 +1,8 @@
 """Pre-training, as a lesson for the one training loop."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,13 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from knowlink.data import progress
-from knowlink.data.arrays import offsets
-from knowlink.inject import schedule
-from knowlink.inject.batches import Batches
+from knowlink.inject import schedule, scoring
 from knowlink.inject.course import Course
 from knowlink.inject.examples import Example
-from knowlink.inject.objectives.base import Asked, Objective
-from knowlink.inject.objectives.masking import Masking
+from knowlink.inject.objectives.base import Objective
 from knowlink.inject.settings import MOST_STEPS
 from knowlink.train.loop import TIMED_STEPS, Lesson, Step
 from knowlink.train.tower import default_rate
@@ -42,11 +37,10 @@ class Pretraining(Lesson):
         self.objectives = nn.ModuleList(course.objectives.values())
         tasks = torch.zeros(len(course.kinds), self.model.words.shape[1])
         self.tasks = nn.Parameter(tasks) if self.settings.task_embeddings else None
-        epoch = max(len(kind.source.train) / kind.size for kind in course.kinds)
-        self.enough_steps = min(
-            MOST_STEPS, max(_FEWEST_STEPS_A_KIND * len(course.kinds), math.ceil(self.settings.epochs * epoch))
-        )
+        steps = math.ceil(self.settings.epochs * max(len(kind.source.train) / kind.size for kind in course.kinds))
+        self.enough_steps = min(MOST_STEPS, max(_FEWEST_STEPS_A_KIND * len(course.kinds), steps))
         self.plan = cache(self._plan)
+        self._new_head = bool(course.masking) and not self.model.has_head
         self._stage = len(course.stages) - 1
 
     def train(self, mode: bool = True) -> "Pretraining":
@@ -81,21 +75,19 @@ class Pretraining(Lesson):
     def begin(self) -> None:
         """Give a checkpoint that has no masked-word head a start on one, with the encoder frozen."""
         self.memory["tokens"] = torch.zeros((), dtype=torch.long, device=self.model.words.device)
-        masking = next(
-            ((kind, each) for kind in self.course.kinds for each in kind.objectives if isinstance(each, Masking)), None
-        )
-        if self.model.has_head or not masking:
-            return
-        kind, objective = masking
-        self.model.whole.get_output_embeddings().bias.copy_(torch.as_tensor(self.course.material.log_frequencies))
-        if self.settings.from_scratch:
-            return
+        if self._new_head:
+            frequencies = torch.as_tensor(self.course.material.log_frequencies)
+            self.model.whole.get_output_embeddings().bias.copy_(frequencies)
+            if not self.settings.from_scratch:
+                self._warm_up(self.course.masking[0])
+
+    def _warm_up(self, objective: Objective) -> None:
+        kind = next(kind for kind in self.course.kinds if objective in kind.objectives)
         count = min(_WARM_UP_BATCHES, self.settings.steps or math.ceil(4 * self.settings.minutes))
-        batches = (
-            kind.train(MOST_STEPS + n, self.settings.seed)
-            for n in progress.tracked(range(count), "Warming up the head", count)
-        )
-        asked = [self._asked(objective, examples, self.model.encode(examples)) for examples in batches]
+        # No step has these numbers.
+        numbers = progress.tracked(range(MOST_STEPS, MOST_STEPS + count), "Warming up the head", count)
+        batches = (kind.train(number, self.settings.seed) for number in numbers)
+        asked = [objective.asked(examples, self.model.encode(examples)) for examples in batches]
         frozen = {id(weight) for weight in self.model.encoder.parameters()}
         head = [weight for weight in self.model.whole.parameters() if id(weight) not in frozen]
         optimiser = torch.optim.Adam(head, _WARM_UP_RATE)
@@ -118,7 +110,7 @@ class Pretraining(Lesson):
         self.memory["tokens"] += len(states)
         loss = 0 * states[0, 0]
         for objective, weight in kind.weighted:
-            if weight and (asked := self._asked(objective, examples, states)):
+            if weight and (asked := objective.asked(examples, states)):
                 loss = loss + weight * functional.cross_entropy(*objective.logits(asked))
         return loss
 
@@ -130,66 +122,22 @@ class Pretraining(Lesson):
         for number, kind in enumerate(self.course.kinds):
             if number in reached and (objectives := [each for each in kind.objectives if each.name not in scored]):
                 scored |= {each.name for each in objectives}
-                figures |= self._score(kind, number, objectives)
+                figures |= scoring.score(objectives, self._dev(number))
         return figures
 
     def finish(self) -> None:
-        """Fold the first task's embedding into the words. A tied decoder's scores all move alike, to no effect."""
+        """Ready the model for saving: fold the first task's embedding into the words."""
+        self.model.has_head |= self._new_head
         if self.tasks is not None:
             with torch.no_grad():
+                # A tied decoder's scores all move alike, to no effect.
                 self.model.words.add_(self.tasks[0])
-                self.tasks.sub_(self.tasks[0].clone())
 
     def _encode(self, examples: Sequence[Example], kind: int) -> Tensor:
         return self.model.encode(examples, None if self.tasks is None else self.tasks[kind])
 
-    def _asked(self, objective: Objective, examples: Sequence[Example], states: Tensor) -> Asked | None:
-        starts = offsets(np.array([len(each) for each in examples]))
-        targets = [(start, each.targets[objective.name]) for start, each in zip(starts, examples, strict=False)]
-        if not (targets := [(start, each) for start, each in targets if len(each.labels)]):
-            return None
-        places, labels, extra = (
-            torch.as_tensor(np.concatenate(column), dtype=torch.long, device=states.device)
-            for column in (
-                [start + np.reshape(each.places, (len(each.labels), objective.reads)) for start, each in targets],
-                [each.labels for _, each in targets],
-                [np.zeros(len(each.labels)) if each.extra is None else each.extra for _, each in targets],
-            )
-        )
-        return Asked(functional.embedding(places, states).flatten(1), labels, extra)
-
-    def _score(self, kind: Batches, number: int, objectives: Sequence[Objective]) -> dict[str, float]:
-        """Give the accuracy under each objective's name, and the details under `name/detail` and `name/part/detail`."""
-        outcomes: dict[str, list[tuple[int, bool, float]]] = defaultdict(list)
+    def _dev(self, kind: int) -> Iterator[tuple[Sequence[Example], Tensor]]:
+        """Encode held-out batches: as many as the settings say, or as suit the run's length."""
         length = self.settings.steps // 8 if self.settings.steps else round(self.settings.minutes)
-        for batch in range(self.settings.dev_batches or min(_MOST_DEV_BATCHES, max(2, length))):
-            states = self._encode(examples := kind.dev(batch), number)
-            for objective in objectives:
-                if asked := self._asked(objective, examples, states):
-                    logits, labels = objective.logits(asked)
-                    columns = (
-                        labels,
-                        logits.argmax(1) == labels,
-                        functional.cross_entropy(logits.float(), labels, reduction="none"),
-                    )
-                    for part, *outcome in zip(
-                        _parts(objective, examples), *(each.tolist() for each in columns), strict=True
-                    ):
-                        for key in [objective.name] + [f"{objective.name}/{part}"] * bool(part):
-                            outcomes[key].append(tuple(outcome))
-        figures: dict[str, float] = {}
-        for key, rows in outcomes.items():
-            labels, right, losses = np.array(rows).T
-            majority = np.bincount(labels.astype(np.int64)).max() / len(rows)
-            figures |= {
-                key: 100 * right.mean(),
-                f"{key}/loss": losses.mean(),
-                f"{key}/majority": 100 * majority,
-                f"{key}/targets": len(rows),
-            }
-        return {key: float(value) for key, value in figures.items()}
-
-
-def _parts(objective: Objective, examples: Sequence[Example]) -> Iterator[str]:
-    targets = (example.targets[objective.name] for example in examples)
-    return chain.from_iterable(each.parts or [""] * len(each.labels) for each in targets)
+        for number in range(self.settings.dev_batches or min(_MOST_DEV_BATCHES, max(2, length))):
+            yield (examples := self.course.kinds[kind].dev(number)), self._encode(examples, kind)

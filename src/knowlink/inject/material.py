@@ -1,5 +1,7 @@
 """All that the objectives are given."""
 
+from collections.abc import Set
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -8,17 +10,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from knowlink.data import progress
 from knowlink.data.arrays import Array
-from knowlink.formats import DocumentSource, EntitySource
+from knowlink.data.errors import InputError
+from knowlink.encode.export import model_folder
+from knowlink.formats import DocumentSource, EntitySource, documents_in, entities_in
 from knowlink.formats.examples import RecordSource
-from knowlink.formats.files import PathLike
+from knowlink.formats.files import PathLike, is_path
 from knowlink.formats.tables import RowSource
 from knowlink.inject.corpus import Corpus
 from knowlink.inject.examples import Layout
 from knowlink.inject.knowledge import Knowledge
-from knowlink.inject.models.encoder import KnowledgeEncoder
+from knowlink.inject.mentions import Finder
+from knowlink.inject.models.encoder import KnowledgeEncoder, load
 from knowlink.inject.phrases import Phrases
 from knowlink.inject.settings import Settings
+from knowlink.link.editing import named
+from knowlink.link.linker import Linker
+
+_LENGTH = 128
+# Linking is slower than reading, so less text is kept for it.
+_LINKED_SHARE = 0.1
 
 
 class Inputs(NamedTuple):
@@ -64,3 +76,29 @@ class Material:
     def phrases(self) -> Phrases:
         """The collocations of a sample of the corpus."""
         return Phrases(self.corpus.sample())
+
+
+def gather(encoder: str, inputs: Inputs, uses: Set[str], settings: Settings, characters: float) -> Material:
+    """Load the model, and read the inputs that the objectives have a use for: of the corpus, so many characters."""
+    folder = model_folder(encoder, weights=not settings.from_scratch)
+    uses = {"corpus", *uses, *(("kb", "index") if uses & {"mentions", "kb"} else ())}
+    unused = [name for name, value in inputs._asdict().items() if value is not None and name not in uses]
+    notes = [f"no objective of this run uses --{name.replace('_', '-')}" for name in unused]
+    inputs, model = inputs._replace(**dict.fromkeys(unused)), load(folder, settings.from_scratch)
+    if model.fusion and "vectors" not in uses:
+        model.fusion = None
+        notes.append("the encoder's entity layers are dropped, since this run would not keep them in step")
+    if settings.length and settings.length > model.positions:
+        raise InputError(f"length cannot be {settings.length}: the encoder reads at most {model.positions} tokens")
+    layout = Layout(model.tokenizer, settings.length or min(_LENGTH, model.positions))
+    with Linker.open(inputs.index) if is_path(inputs.index) else nullcontext(inputs.index) as linker:
+        entities = linker.entities() if linker and inputs.kb is None else entities_in(inputs.kb)
+        kb = Knowledge(progress.tracked(entities, "Reading entities"))
+        names, linker = (kb, linker) if "mentions" in uses else (Knowledge(()), None)
+        finder = Finder(names, linker, settings.min_probability, settings.match_aliases)
+        characters *= _LINKED_SHARE if linker else 1
+        corpus = Corpus(documents_in(inputs.corpus), layout, finder, characters, named(inputs.corpus))
+    notes += finder.notes()
+    if corpus.kept < corpus.documents:
+        notes.append(f"a random {corpus.kept:,} of the {corpus.documents:,} documents are used: ample for this run")
+    return Material(settings, inputs, folder, model, layout, kb, corpus, notes)

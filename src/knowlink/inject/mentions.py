@@ -1,7 +1,7 @@
 """Where a corpus's mentions come from: its labels, a linker, or the knowledge base's names."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 import marisa_trie
@@ -55,14 +55,11 @@ class Finder:
         least: The probability from which one of knowlink's own answers counts.
         linker: Links what is not labelled. Without one, unlabelled text is searched for the names in `kb`.
         aliases: Whether a linked entity's other names in its document are mentions too.
-
-    Attributes:
-        linked: How many mentions the linker gave; `matched` counts those by name, and `known` all that `kb` has.
     """
 
     def __init__(self, kb: Knowledge, linker: Linker | None, least: float, aliases: bool) -> None:
         self._kb, self._linker, self._least, self._aliases = kb, linker, least, aliases
-        self.linked = self.matched = self.known = 0
+        self._found, self._known = 0, set[bool]()
 
     def mentions(self, documents: Sequence[Document]) -> list[list[Span]]:
         """Find each document's mentions, in order and not overlapping."""
@@ -72,13 +69,21 @@ class Finder:
             found = dict(
                 zip(asked, map(self._linked, self._linker.link_many(asked.values(), candidates=1)), strict=True)
             )
-            self.linked += sum(map(len, found.values()))
         elif self._kb:
             found = {n: self._names.find(each.text) for n, each in enumerate(documents) if _is_unlabelled(each)}
-            self.matched += sum(map(len, found.values()))
         mentions = [self._all(document, found.get(n, [])) for n, document in enumerate(documents)]
-        self.known += sum(span.entity in self._kb for spans in mentions for span in spans)
+        self._found += sum(map(len, found.values()))
+        self._known |= {span.entity in self._kb for spans in mentions for span in spans if span.entity}
         return mentions
+
+    def notes(self) -> Iterator[str]:
+        """Say how the mentions so far were found."""
+        if self._linker:
+            yield f"the index linked {self._found:,} mentions with a probability of {self._least} or more"
+        elif self._found:
+            yield f"{self._found:,} mentions are plain matches of the knowledge base's names; --index is more exact"
+        if self._kb and self._known == {False}:
+            yield "no mention's entity is in the knowledge base: are their ids of the same kind?"
 
     @cached_property
     def _names(self) -> Names:

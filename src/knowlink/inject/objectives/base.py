@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
+from torch.nn import functional
 
-from knowlink.data.arrays import Array
+from knowlink.data.arrays import Array, offsets
 from knowlink.data.errors import InputError
 from knowlink.inject.examples import Draft, Example, Targets
 from knowlink.inject.material import Material
@@ -102,6 +103,20 @@ class Objective(nn.Module):  # type: ignore[misc]
         if labels.dtype.kind not in "iub" or labels.min() < 0 or (self.classes and labels.max() >= len(self.classes)):
             raise InputError(f"{self.name}: each label must be an index of its classes, not {labels[:5]}")
         return targets
+
+    def asked(self, examples: Sequence[Example], states: Tensor) -> Asked | None:
+        """Gather a batch's targets, if it has any, from the states of all its pieces in a row."""
+        starts, rows = offsets(np.array([len(each) for each in examples])), []
+        for start, example in zip(starts, examples, strict=False):
+            places, labels, extra, _ = example.targets[self.name]
+            if count := len(labels):
+                rows.append((start + np.reshape(places, (count, -1)), labels, [0] * count if extra is None else extra))
+        if not rows:
+            return None
+        columns = [
+            torch.as_tensor(np.concatenate(each), device=states.device).long() for each in zip(*rows, strict=True)
+        ]
+        return Asked(functional.embedding(columns[0], states).flatten(1), *columns[1:])
 
     def logits(self, asked: Asked) -> tuple[Tensor, Tensor]:
         """Return a row of scores for each target, and the right column of each."""

@@ -44,8 +44,11 @@ class Masking(Objective):
         return self._ordinary[rng.integers(len(self._ordinary), size=count)]
 
     def mark(self, example: Example, rng: Generator) -> Targets:
-        """Mask 80% of what is chosen, make 10% random and leave 10%."""
-        places, units = self.choose(example, rng)
+        """Corrupt what is chosen."""
+        return self.corrupt(example, *self.choose(example, rng), rng)
+
+    def corrupt(self, example: Example, places: Array, units: Array, rng: Generator) -> Targets:
+        """Mask 80% of the units, make 10% random and leave 10%."""
         runs = Runs(units)
         draws = rng.random(len(runs.first))[runs.of]
         swapped = places[(draws >= MASKED) & (draws < MASKED + RANDOM)]

@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.random import Generator
 
-from knowlink.data.arrays import Array
 from knowlink.inject.examples import Example, Targets
 from knowlink.inject.objectives.base import NEEDS_MENTIONS, LackingError
 from knowlink.inject.objectives.masking import Masking, word_numbers
@@ -17,16 +16,13 @@ class _Units(Masking):
         raise NotImplementedError
 
     def mark(self, example: Example, rng: Generator) -> Targets:
-        self._inside, self._joined = np.zeros((2, len(example)), bool)
+        inside, joined = np.zeros((2, len(example)), bool)
         for site in example.sites(self.spans):
-            self._inside[site.first : site.stop] = self._joined[site.first + 1 : site.stop] = True
-        targets = super().mark(example, rng)
-        return targets._replace(parts=np.where(self._inside[targets.places], "whole units", "").tolist())
-
-    def choose(self, example: Example, rng: Generator) -> tuple[Array, Array]:
-        units = np.cumsum((np.diff(word_numbers(example), prepend=0) > 0) & ~self._joined)
+            inside[site.first : site.stop] = joined[site.first + 1 : site.stop] = True
+        units = np.cumsum((np.diff(word_numbers(example), prepend=0) > 0) & ~joined)
         places = np.flatnonzero((rng.random(units[-1] + 1) < self.options.rate)[units] & example.ordinary)
-        return places, units[places]
+        targets = self.corrupt(example, places, units[places], rng)
+        return targets._replace(parts=np.where(inside[places], "whole units", "").tolist())
 
 
 class MaskedPhrases(_Units):

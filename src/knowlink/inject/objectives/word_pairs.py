@@ -35,9 +35,8 @@ def hardest_negatives(pairs: Sequence[Pair], vectors: Array, related: Callable[[
     terms, lengths = list(chain.from_iterable(pairs)), np.linalg.norm(vectors, axis=1)
     keys, usable = [term.casefold() for term in terms], (lengths > 0).tolist()
     negatives = []
-    for kept, nearest in enumerate(
-        np.argsort(-(vectors @ vectors.T) / np.maximum(lengths, 1e-12), kind="stable").tolist()
-    ):
+    cosines = vectors @ vectors.T / np.maximum(lengths, 1e-12)
+    for kept, nearest in enumerate(np.argsort(-cosines, kind="stable").tolist()):
         own = keys[kept], keys[kept ^ 1]
         allowed = (terms[n] for n in nearest if usable[n] and keys[n] not in own and not related(own[0], keys[n]))
         if usable[kept] and (other := next(allowed, None)):
@@ -98,13 +97,9 @@ class WordPairs(SentenceObjective):
         if self._static:
             static, zero = self._static, 0 * next(iter(self._static.values()))
             return np.array([sum((static.get(word, zero) for word in term.lower().split()), zero) for term in terms])
-        ordinary = self.material.layout.ordinary
-        return np.array(
-            [
-                self._pieces[[id for id in ids if ordinary[id]]].sum(0, np.float32)
-                for ids in self.material.layout.ids(terms)
-            ]
-        )
+        layout = self.material.layout
+        known = ([id for id in ids if layout.ordinary[id]] for ids in layout.ids(terms))
+        return np.array([self._pieces[ids].sum(0, np.float32) for ids in known])
 
     def drafts(self, items: Sequence[Pair], rng: Generator) -> list[Draft]:
         """Follow each pool of true pairs with its negatives."""
