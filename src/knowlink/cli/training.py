@@ -49,7 +49,9 @@ def _settings(call: Callable[..., Any], assignments: list[str] | None, **options
 def _is_first_process() -> bool:
     """Say whether this process speaks for the run, and if so log its progress where no terminal shows a bar."""
     first = os.environ.get("RANK", "0") == "0"
-    if first and not sys.stderr.isatty():
+    if not first:
+        logging.getLogger("knowlink").setLevel(logging.ERROR)
+    elif not sys.stderr.isatty():
         for package in ("train", "graph"):
             logging.getLogger(f"knowlink.{package}").setLevel(logging.INFO)
     return first

@@ -87,7 +87,7 @@ class Lesson(torch.nn.Module):  # type: ignore[misc]
 
 def new_accelerator() -> Accelerator:
     """Use CUDA if there is any, and the other processes if a launcher started some."""
-    unused = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
+    unused = DistributedDataParallelKwargs(find_unused_parameters=True)
     return Accelerator(cpu=not torch.cuda.is_available(), kwargs_handlers=[unused])
 
 

@@ -49,7 +49,8 @@ class Fusion(nn.Module):  # type: ignore[misc]
         # A plain list, so that the encoder's weights do not count as this module's.
         self._blocks = blocks[len(blocks) // 2 :]
         self.rows = {id: row for row, id in enumerate(ids)}
-        self.register_buffer("vectors", vectors)
+        # A buffer would be sent to every process at every step.
+        self.vectors = nn.Parameter(vectors, requires_grad=False)
         self.aggregators = nn.ModuleList(_Aggregator(vectors.shape[1], up.out_features) for up, _ in self._blocks)
 
     @contextmanager
