@@ -10,6 +10,7 @@ from pathlib import Path
 
 import knowlink
 from knowlink.encode.export import ENGLISH
+from knowlink.inject import Recipe
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 
@@ -22,14 +23,19 @@ def runs(data: Path, out: Path) -> dict[str, dict[str, object]]:
         name: {"corpus": data / f"linking/{name}/train.jsonl.gz", "kb": data / f"linking/{name}/kb.jsonl.gz"}
         for name in ("bc5cdr", "uberon")
     }
+    staged = wikipedia | {"recipe": "ernie", "dialogues": texts / "dialogue.jsonl.gz"}
+    continual = wikipedia | {"recipe": "ernie-2", "relevance": texts / "relevance.jsonl.gz"}
     lexical = wikipedia | {"recipe": "libert", "steps": 480, "batch_tokens": 1024}
     return {
         "bert": wikipedia | {"recipe": "bert", "steps": 150},
         "spanbert": wikipedia | {"recipe": "spanbert", "steps": 250},
-        "wklm": biomedical["bc5cdr"] | {"recipe": "wklm", "encoder": TINY, "steps": 1000},
-        "wklm-minilm": biomedical["bc5cdr"] | {"recipe": "wklm", "steps": 250},
-        "ernie": wikipedia | {"recipe": "ernie", "dialogues": texts / "dialogue.jsonl.gz", "steps": 210},
-        "ernie-2": wikipedia | {"recipe": "ernie-2", "relevance": texts / "relevance.jsonl.gz", "steps": 560},
+        "wklm-tiny": biomedical["bc5cdr"] | {"recipe": "wklm", "encoder": TINY, "steps": 1000},
+        "wklm": biomedical["bc5cdr"] | {"recipe": "wklm", "steps": 250},
+        "ernie": staged | {"steps": 210},
+        "ernie-tiny": staged | {"encoder": TINY, "steps": 1200},
+        "ernie-2-tiny": continual | {"encoder": TINY, "steps": 4200},
+        "ernie-2": continual | {"steps": 560},
+        "order": wikipedia | {"recipe": Recipe([["sentence_order"]], sentence_order={"segments": 2}), "steps": 200},
         "libert": lexical | {"pairs": sorted((texts / "lexical").glob("*.tsv.gz"))},
         "libert-control": lexical | {"without": ["word_pairs", "next_sentence"]},
         "ernie-thu": biomedical["uberon"] | {"recipe": "ernie-thu", "vectors": out / "vectors", "steps": 200},
