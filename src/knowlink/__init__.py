@@ -13,10 +13,15 @@ from knowlink.formats import read_documents, read_entities, write_documents, wri
 if TYPE_CHECKING:
     from knowlink.graph.embedding import embed as embed
     from knowlink.graph.vectors import Vectors
+    from knowlink.inject.comparison.comparing import compare as compare
     from knowlink.inject.models.encoder import from_pretrained as from_pretrained
     from knowlink.inject.pretraining import pretrain as pretrain
     from knowlink.inject.previews import preview as preview
     from knowlink.inject.probes.probing import probe as probe
+    from knowlink.inject.tuning.finetuning import finetune as finetune
+    from knowlink.inject.tuning.model import TaskModel as TaskModel
+    from knowlink.inject.tuning.model import predict as predict
+    from knowlink.inject.tuning.previews import preview_task as preview_task
     from knowlink.link.linker import Linker
     from knowlink.link.plots import plot_evaluation as plot_evaluation
     from knowlink.train.linker import train_encoder as train_encoder
@@ -48,6 +53,11 @@ _LAZY = {
     "embed": ("graph.embedding", "train"),
     "pretrain": ("inject.pretraining", "train"),
     "preview": ("inject.previews", "train"),
+    "finetune": ("inject.tuning.finetuning", "train"),
+    "preview_task": ("inject.tuning.previews", "train"),
+    "predict": ("inject.tuning.model", "train"),
+    "TaskModel": ("inject.tuning.model", "train"),
+    "compare": ("inject.comparison.comparing", "train"),
     "probe": ("inject.probes.probing", "train"),
     "from_pretrained": ("inject.models.encoder", "train"),
 }

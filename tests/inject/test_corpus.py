@@ -10,7 +10,7 @@ from knowlink import Document, InputError, Linker
 from knowlink.data.entities import Entity
 from knowlink.inject import course as courses
 from knowlink.inject.knowledge import Knowledge
-from knowlink.inject.mentions import Finder
+from knowlink.inject.mentions import Finder, Names
 from knowlink.inject.spool import Split, Spool
 from knowlink.inject.texts import Span, Text, cut_into_passages, disjoint
 
@@ -19,7 +19,7 @@ quick = settings(max_examples=80, derandomize=True, deadline=None)
 
 def found(document, kb=(), linker=None, least=0.8, aliases=False):
     document, kb = Document.from_dict(document), Knowledge(map(Entity.from_dict, kb))
-    (spans,) = Finder(kb, linker, least, aliases).mentions([document])
+    (spans,) = Finder(kb, Names(kb.named()) if kb else None, linker, least, aliases).mentions([document])
     return [(document.text[start:end], entity) for start, end, entity in spans]
 
 

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import knowlink
-from knowlink.cli import display, reports, training
+from knowlink.cli import display, reports, tasks, training
 from knowlink.cli.options import (
     Candidates,
     Corpus,
@@ -25,9 +25,9 @@ from knowlink.cli.options import (
     Model,
     Output,
     Snippets,
+    protect,
 )
 from knowlink.data import progress
-from knowlink.data.errors import InputError
 from knowlink.data.extras import needing
 from knowlink.formats.files import STANDARD_STREAM
 
@@ -45,16 +45,6 @@ app = typer.Typer(
 
 def _open(index: Path) -> "Linker":
     return knowlink.Linker.open(index)
-
-
-def _protect(file: str | None, index: Path, inputs: list[str]) -> None:
-    if file is None or file == STANDARD_STREAM:
-        return
-    output = Path(file)
-    if output.is_file() and any(Path(each).exists() and output.samefile(each) for each in inputs):
-        raise InputError("this is the input too, which would be lost; write to another file", str(output))
-    if output.exists() and output.resolve().is_relative_to(index.resolve()):
-        raise InputError("this is a part of the index; write to another file", str(output))
 
 
 def _show_version(wanted: bool) -> None:
@@ -114,7 +104,7 @@ def link(
     """Link documents. A terminal shows the marked text; a pipe or a file gets JSON lines."""
     if output and show:
         raise typer.BadParameter("give --show or --output, not both")
-    _protect(output, index, inputs)
+    protect(output, index, inputs)
     documents = chain.from_iterable(knowlink.read_documents(each, format) for each in inputs)
     linked = _open(index).link_many(documents, detect=detect, exhaustive=exhaustive, types=type, candidates=candidates)
     if output is None and (show or sys.stdout.isatty()):
@@ -229,7 +219,7 @@ def discover(
     format: Format = None,
 ) -> None:
     """Group mentions that have no entity into proposed ones, for `add --kb`. A terminal shows the commonest."""
-    _protect(output, index, inputs)
+    protect(output, index, inputs)
     documents = chain.from_iterable(knowlink.read_documents(each, format) for each in inputs)
     proposed = _open(index).discover(documents, detect=detect, below=below, likeness=likeness, snippets=snippets)
     if output is None and sys.stdout.isatty():
@@ -246,3 +236,4 @@ def info(index: Index, json: Json = False) -> None:
 
 
 app.add_typer(training.app)
+app.add_typer(tasks.app)

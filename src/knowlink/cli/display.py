@@ -64,6 +64,11 @@ def table(rows: Iterable[Iterable[object]], *headings: str) -> None:
     Console().print(grid)
 
 
+def line(text: str) -> None:
+    """Show a line as it is, however long."""
+    typer.echo(_CONTROL.sub(" ", text))
+
+
 def as_json(value: object) -> None:
     """Print one JSON object."""
     typer.echo(msgspec.json.encode(value))

@@ -1,9 +1,18 @@
-"""The arguments and options that several commands take."""
+"""The arguments and options that several commands take, and their checks."""
 
+import logging
+import os
+import sys
+from collections.abc import Callable
+from inspect import signature
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import typer
 from typer import Argument, Option
+
+from knowlink.data.errors import InputError
+from knowlink.formats.files import STANDARD_STREAM
 
 Index = Annotated[Path, Argument(metavar="INDEX", help="The index's folder.")]
 Kb = Annotated[list[str] | None, Option(metavar="FILE", help="Entities, as JSON lines. Repeatable.")]
@@ -34,3 +43,40 @@ Set = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Another setting of the docs. Repeatable.")
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result, or another unfinished run.")]
+
+
+def file_option(help: str) -> Any:
+    """Make an option that names a file."""
+    return Option(metavar="FILE", help=help)
+
+
+def merged_settings(call: Callable[..., Any], assignments: list[str] | None, **options: Any) -> dict[str, Any]:
+    """Merge `--set` with the options that were given."""
+    if not all("=" in each for each in assignments or ()):
+        raise typer.BadParameter("--set takes NAME=VALUE")
+    settings = {name.replace("-", "_"): value for name, value in (each.split("=", 1) for each in assignments or ())}
+    if settings.keys() & signature(call).parameters.keys():
+        raise typer.BadParameter("--set is only for settings that have no option of their own")
+    return {name: value for name, value in options.items() if value is not None} | settings
+
+
+def is_first_process(*logged: str) -> bool:
+    """Say whether this process speaks for the run, and if so log its progress where no terminal shows a bar."""
+    first = os.environ.get("RANK", "0") == "0"
+    if not first:
+        logging.getLogger("knowlink").setLevel(logging.ERROR)
+    elif not sys.stderr.isatty():
+        for package in logged or ("train", "graph"):
+            logging.getLogger(f"knowlink.{package}").setLevel(logging.INFO)
+    return first
+
+
+def protect(file: str | None, folder: Path, inputs: list[str]) -> None:
+    """Refuse to write over an input, or over a part of the index or the model that is being used."""
+    if file is None or file == STANDARD_STREAM:
+        return
+    output = Path(file)
+    if output.is_file() and any(Path(each).exists() and output.samefile(each) for each in inputs):
+        raise InputError("this is the input too, which would be lost; write to another file", str(output))
+    if output.exists() and output.resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"this is a part of {folder}; write to another file", str(output))

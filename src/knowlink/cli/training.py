@@ -1,12 +1,7 @@
 """The commands that need the `train` extra, each a thin call of one function."""
 
-import logging
-import os
-import sys
-from collections.abc import Callable
-from inspect import signature
 from itertools import chain
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -26,35 +21,13 @@ from knowlink.cli.options import (
     Seed,
     Set,
     Steps,
+    file_option,
+    is_first_process,
+    merged_settings,
 )
 from knowlink.formats import is_named_json
 
 app = typer.Typer(rich_markup_mode=None)
-
-
-def _file(help: str) -> Any:
-    return Option(metavar="FILE", help=help)
-
-
-def _settings(call: Callable[..., Any], assignments: list[str] | None, **options: Any) -> dict[str, Any]:
-    """Merge `--set` with the options that were given."""
-    if not all("=" in each for each in assignments or ()):
-        raise typer.BadParameter("--set takes NAME=VALUE")
-    settings = {name.replace("-", "_"): value for name, value in (each.split("=", 1) for each in assignments or ())}
-    if settings.keys() & signature(call).parameters.keys():
-        raise typer.BadParameter("--set is only for settings that have no option of their own")
-    return {name: value for name, value in options.items() if value is not None} | settings
-
-
-def _is_first_process() -> bool:
-    """Say whether this process speaks for the run, and if so log its progress where no terminal shows a bar."""
-    first = os.environ.get("RANK", "0") == "0"
-    if not first:
-        logging.getLogger("knowlink").setLevel(logging.ERROR)
-    elif not sys.stderr.isatty():
-        for package in ("train", "graph"):
-            logging.getLogger(f"knowlink.{package}").setLevel(logging.INFO)
-    return first
 
 
 @app.command(epilog="Example: knowlink train tuned --kb diseases.jsonl --corpus labelled.jsonl --minutes 10")
@@ -62,7 +35,7 @@ def train(
     out: Out,
     kb: Kb = None,
     corpus: Corpus = None,
-    dev: Annotated[str | None, _file("Labelled documents to judge by. Default: a tenth of the corpus.")] = None,
+    dev: Annotated[str | None, file_option("Labelled documents to judge by. Default: a tenth of the corpus.")] = None,
     method: Annotated[Literal["fast", "moleman", "model-f"], Option(help="The layout and the objective.")] = "fast",
     encoder: Model = None,
     lang: Lang = None,
@@ -77,10 +50,10 @@ def train(
     """Train an encoder on your labels and names. After an interruption, the same command resumes."""
     if not kb and not corpus:
         raise typer.BadParameter("give --corpus or --kb")
-    settings = _settings(
+    settings = merged_settings(
         knowlink.train_encoder, setting, method=method, minutes=minutes, steps=steps, seed=seed, precision=precision
     )
-    speaks = _is_first_process()
+    speaks = is_first_process()
     report = knowlink.train_encoder(
         out, kb, corpus, dev=dev, encoder=encoder, lang=lang, overwrite=overwrite, **settings
     )
@@ -91,10 +64,10 @@ def train(
 @app.command(epilog="Example: knowlink embed vectors --triples train.tsv --dev dev.tsv")
 def embed(
     out: Out,
-    triples: Annotated[list[str] | None, _file("Rows of head, relation and tail. Repeatable.")] = None,
+    triples: Annotated[list[str] | None, file_option("Rows of head, relation and tail. Repeatable.")] = None,
     kb: Kb = None,
-    dev: Annotated[str | None, _file("Triples to score on. Default: some are held out.")] = None,
-    test: Annotated[str | None, _file("More triples to score on.")] = None,
+    dev: Annotated[str | None, file_option("Triples to score on. Default: some are held out.")] = None,
+    test: Annotated[str | None, file_option("More triples to score on.")] = None,
     recipe: Annotated[Literal["modern", "2013"], Option(help="A softmax loss, or the paper's margin.")] = "modern",
     dimensions: Annotated[
         int | None, Option(metavar="N", help="The vectors' width. Default: 256, or 50 for 2013.")
@@ -111,10 +84,10 @@ def embed(
     """Learn a vector for each entity of a graph, with TransE."""
     if not kb and not triples:
         raise typer.BadParameter("give --triples or --kb")
-    settings = _settings(
+    settings = merged_settings(
         knowlink.embed, setting, recipe=recipe, dimensions=dimensions, epochs=epochs, minutes=minutes, seed=seed
     )
-    _is_first_process()
+    is_first_process()
     reports.embedding(
         out, knowlink.embed(out, triples, kb=kb, dev=dev, test=test, overwrite=overwrite, **settings), json
     )
@@ -130,7 +103,7 @@ def pretrain(
         Option(metavar="NAME|FILE", help="bert, spanbert, wklm, ernie, ernie-2, libert, ernie-thu, or a TOML file."),
     ],
     encoder: Annotated[str, Option(metavar="NAME|DIR", help="The Hugging Face model to start from.")],
-    corpus: Annotated[list[str], _file("Documents, labelled or not. Repeatable.")],
+    corpus: Annotated[list[str], file_option("Documents, labelled or not. Repeatable.")],
     kb: Kb = None,
     index: Annotated[
         str | None, Option("--index", metavar="INDEX", help="Link unlabelled text with this index.")
@@ -140,12 +113,14 @@ def pretrain(
     ] = None,
     vectors: Annotated[str | None, Option(metavar="DIR", help="For ernie-thu: entity vectors from `embed`.")] = None,
     pairs: Annotated[
-        list[str] | None, _file("For libert: rows of two synonyms, or word and hypernym. Repeatable.")
+        list[str] | None, file_option("For libert: rows of two synonyms, or word and hypernym. Repeatable.")
     ] = None,
-    word_vectors: Annotated[str | None, _file("For libert: vectors to choose negatives by, as text.")] = None,
-    dialogues: Annotated[list[str] | None, _file("For ernie: conversations. Repeatable.")] = None,
-    discourse: Annotated[list[str] | None, _file("For ernie-2: labelled pairs of sentences. Repeatable.")] = None,
-    relevance: Annotated[list[str] | None, _file("For ernie-2: judged pairs of query and title. Repeatable.")] = None,
+    word_vectors: Annotated[str | None, file_option("For libert: vectors to choose negatives by, as text.")] = None,
+    dialogues: Annotated[list[str] | None, file_option("For ernie: conversations. Repeatable.")] = None,
+    discourse: Annotated[list[str] | None, file_option("For ernie-2: labelled pairs of sentences. Repeatable.")] = None,
+    relevance: Annotated[
+        list[str] | None, file_option("For ernie-2: judged pairs of query and title. Repeatable.")
+    ] = None,
     without: Annotated[list[str] | None, Option(metavar="OBJECTIVE", help="Leave this out. Repeatable.")] = None,
     from_scratch: Annotated[bool, Option("--from-scratch", help="Start from random weights.")] = False,
     preview: Annotated[bool, Option("--preview", help="Show some examples, and train nothing.")] = False,
@@ -171,12 +146,12 @@ def pretrain(
         "from_scratch": from_scratch or None,
     }
     call = knowlink.preview if preview else knowlink.pretrain
-    given = _settings(call, setting, min_probability=min_probability, **data, **run)
+    given = merged_settings(call, setting, min_probability=min_probability, **data, **run)
     files = (knowlink.read_documents(file, None if is_named_json(file) else format) for file in corpus)
     documents = chain.from_iterable(files) if format else corpus
     if preview:
         return reports.previews(knowlink.preview(recipe, encoder, documents, without=without or (), **given), json)
-    speaks = _is_first_process()
+    speaks = is_first_process()
     report = knowlink.pretrain(out, recipe, encoder, documents, without=without or (), overwrite=overwrite, **given)
     return reports.pretraining(out, report, json) if speaks else None
 
@@ -185,11 +160,11 @@ def pretrain(
 def probe(
     encoder: Annotated[str, Argument(metavar="ENCODER", help="A result of pretrain, or a Hugging Face model.")],
     facts: Annotated[str | None, Option(metavar="DIR", help="Questions in BEAR's format.")] = None,
-    kb: Annotated[list[str] | None, _file("Ask for this knowledge base's relations. Repeatable.")] = None,
-    similarity: Annotated[str | None, _file("Rows of two words and their similarity.")] = None,
-    templates: Annotated[str | None, _file("For --kb: rows of a relation and its wording.")] = None,
-    trained_pairs: Annotated[list[str] | None, _file("More pairs of words to score apart. Repeatable.")] = None,
-    trained_triples: Annotated[list[str] | None, _file("More facts to score apart. Repeatable.")] = None,
+    kb: Annotated[list[str] | None, file_option("Ask for this knowledge base's relations. Repeatable.")] = None,
+    similarity: Annotated[str | None, file_option("Rows of two words and their similarity.")] = None,
+    templates: Annotated[str | None, file_option("For --kb: rows of a relation and its wording.")] = None,
+    trained_pairs: Annotated[list[str] | None, file_option("More pairs of words to score apart. Repeatable.")] = None,
+    trained_triples: Annotated[list[str] | None, file_option("More facts to score apart. Repeatable.")] = None,
     scoring: Annotated[Literal["masked", "pll"], Option(help="pll is BEAR's own, and far slower.")] = "masked",
     limit: Annotated[int, Option(metavar="N", min=1, help="The most questions to ask.")] = 10_000,
     json: Json = False,

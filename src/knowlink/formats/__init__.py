@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from io import BufferedReader
 from typing import Any
 
 import msgspec
@@ -32,9 +33,12 @@ def read_documents(path: PathLike, format: str | None = None) -> Iterator[Docume
     if format is not None and format not in _READERS:
         raise InputError(f"unknown format {format!r}; choose from {', '.join(_READERS)}")
     with reading(path) as stream:
-        format = format or _SUFFIXES.get(bare_suffix(path))
-        format = format or ("jsonl" if _OPENS_LIKE_JSON.match(stream.peek(64)) else "text")
-        yield from _READERS[format](stream, display_name(path))
+        yield from _READERS[format or format_of(path, stream)](stream, display_name(path))
+
+
+def format_of(path: PathLike, stream: BufferedReader) -> str:
+    """Tell `jsonl` from `text`, by a file's name or else by its first bytes."""
+    return _SUFFIXES.get(bare_suffix(path)) or ("jsonl" if _OPENS_LIKE_JSON.match(stream.peek(64)) else "text")
 
 
 def is_named_json(path: PathLike) -> bool:

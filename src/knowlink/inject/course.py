@@ -19,6 +19,7 @@ from knowlink.inject.objectives.base import LackingError, Objective
 from knowlink.inject.objectives.masking import Masking
 from knowlink.inject.recipes import Recipe
 from knowlink.link.editing import named
+from knowlink.train.output import stamp
 
 _BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
 # Well over what a run can read.
@@ -117,8 +118,7 @@ class Course:
     def identity(self) -> bytes:
         """Describe all that the run depends on, so that only the same run resumes from a checkpoint."""
         material = self.material
-        files = sorted([*material.folder.glob("*.safetensors"), material.folder / "config.json"])
-        weights = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        weights = stamp(material.folder)
         vectors = material.model.fusion and blake2b(material.model.fusion.vectors.cpu().numpy()).hexdigest()
         data = [material.corpus.items.digest, material.kb.digest, *(kind.source.items.digest for kind in self.kinds)]
         chosen = [self.settings, self.options, self.weights, self.stages, self.batch_tokens]

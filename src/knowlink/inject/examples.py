@@ -1,22 +1,20 @@
 """An example on its way to the model: first text, then pieces, then targets."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from tokenizers import Encoding, Tokenizer
 
-from knowlink.data.arrays import Array
+from knowlink.data.arrays import Array, offsets
 from knowlink.encode.layout import plain, separators
 from knowlink.inject.texts import Span, Text
 from knowlink.link.text.names import find_words
 
 NO_ENTITY = -1
-
-# A piece's id, where it starts and ends in its text, and whether it opens a word.
-_Piece = tuple[int, int, int, bool]
 
 
 class Draft(NamedTuple):
@@ -114,7 +112,7 @@ class Layout:
     def __init__(self, tokenizer: Any, length: int) -> None:
         self.tokenizer = plain(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()))
         self.length, self.mask, self.unknown = length, tokenizer.mask_token_id, tokenizer.unk_token_id
-        self._opening, self._middle, self._closing = separators(self.tokenizer)
+        self.opening, self.middle, self.closing = separators(self.tokenizer)
         self.ordinary = np.zeros(max(ids := list(self.tokenizer.get_vocab().values())) + 1, bool)
         self.ordinary[ids] = True
         self.ordinary[tokenizer.all_special_ids] = False
@@ -123,27 +121,32 @@ class Layout:
         """Tokenise texts, with no special tokens and no limit."""
         return [each.ids for each in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
+    def pieces(self, texts: Sequence[str]) -> list[Array]:
+        """Tokenise texts. A piece's row has its id, its start and end in its text, and whether it opens a word."""
+        return _pieces(texts, self.tokenizer.encode_batch(texts, add_special_tokens=False)) if texts else []
+
+    def room(self, segments: int) -> int:
+        """Say how many pieces fit beside the special ones."""
+        return self.length - len(self.opening + self.closing) - (segments - 1) * len(self.middle)
+
     def examples(self, drafts: Sequence[Draft], rng: Generator, shown: Callable[[str], str] = str) -> list[Example]:
         """Lay out drafts. `shown` changes the text that the model reads, but not its length."""
-        texts = [shown(text.text) for draft in drafts for text in draft.texts]
-        pieces = map(_pieces, texts, self.tokenizer.encode_batch(texts, add_special_tokens=False))
+        pieces = iter(self.pieces([shown(text.text) for draft in drafts for text in draft.texts]))
         return [self._example(draft, [next(pieces) for _ in draft.texts], rng) for draft in drafts]
 
-    def _example(self, draft: Draft, segments: list[list[_Piece]], rng: Generator) -> Example:
-        room = self.length - len(self._opening + self._closing) - (len(segments) - 1) * len(self._middle)
-        sizes = _trimmed([len(each) for each in segments], max(len(segments), min(room, draft.limit or room)))
+    def _example(self, draft: Draft, segments: list[Array], rng: Generator) -> Example:
+        room = self.room(len(segments))
+        sizes = trimmed([len(each) for each in segments], max(len(segments), min(room, draft.limit or room)))
         types = draft.types or [min(number, 1) for number in range(len(segments))]
-        rows = [(id, 0, 0, False, -1, types[0]) for id in self._opening]
+        rows: list[tuple[int, ...]] = [(id, 0, 0, False, -1, types[0]) for id in self.opening]
         for number, (pieces, size, kind) in enumerate(zip(segments, sizes, types, strict=True)):
             first = int(rng.integers(len(pieces) - size + 1)) if size < len(pieces) else 0
-            rows += [(*piece, number, kind) for piece in pieces[first : first + size]]
-            rows += [
-                (id, 0, 0, False, -1, kind) for id in (self._closing if number == len(sizes) - 1 else self._middle)
-            ]
+            rows += [(*piece, number, kind) for piece in pieces[first : first + size].tolist()]
+            rows += [(id, 0, 0, False, -1, kind) for id in (self.closing if number == len(sizes) - 1 else self.middle)]
         return Example(draft, np.array(rows, np.int64), self.ordinary)
 
 
-def _trimmed(sizes: list[int], room: int) -> list[int]:
+def trimmed(sizes: list[int], room: int) -> list[int]:
     """Shorten the longest segments until all fit."""
     for done, number in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
         sizes[number] = min(sizes[number], room // (len(sizes) - done))
@@ -151,15 +154,23 @@ def _trimmed(sizes: list[int], room: int) -> list[int]:
     return sizes
 
 
-def _pieces(text: str, encoding: Encoding) -> list[_Piece]:
+def _pieces(texts: Sequence[str], encodings: Sequence[Encoding]) -> list[Array]:
     """Find words by offsets, since SentencePiece's own word is a whole sentence in a script with no spaces."""
-    inside = bytearray(len(text) + 1)
-    for start, end in find_words(text):
-        inside[start + 1 : end] = b"\1" * (end - start - 1)
-    pieces, reached, joined = [], 0, False
-    for id, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
-        letters = len(text[start:end].lstrip())
-        pieces.append((id, end - letters, end, not (joined or start < reached or inside[reached])))
-        # A piece that is only a space belongs to the word after it.
-        reached, joined = end, not letters
-    return pieces
+    line, counts = "\n".join(texts) + "\n", np.fromiter(map(len, encodings), np.int64)
+    bounds, bases = offsets(counts), np.repeat(offsets(np.array([len(text) + 1 for text in texts]))[:-1], counts)
+    starts, ends = _pairs(chain.from_iterable(each.offsets for each in encodings)) + bases
+    first_letters, stops = _pairs(find_words(line))
+    inside = np.cumsum(np.bincount(first_letters + 1, minlength=len(line)) - np.bincount(stops, minlength=len(line)))
+    letters = np.append(np.flatnonzero(~np.strings.isspace(np.array([line]).view("U1"))), len(line))
+    unspaced = np.minimum(letters[np.searchsorted(letters, starts)], ends)
+    # A piece that is only a space belongs to the word after it.
+    reached, joined = np.roll(ends, 1), np.roll(unspaced == ends, 1)
+    opens = ~(joined | (starts < reached) | (inside[reached] > 0))
+    opens[bounds[:-1][counts > 0]] = True
+    ids = np.fromiter(chain.from_iterable(each.ids for each in encodings), np.int64)
+    table = np.stack([ids, unspaced - bases, ends - bases, opens], axis=1)
+    return [table[first:stop] for first, stop in pairwise(bounds.tolist())]
+
+
+def _pairs(spans: Iterable[tuple[int, int]]) -> Array:
+    return np.fromiter(chain.from_iterable(spans), np.int64).reshape(-1, 2).T

@@ -21,7 +21,7 @@ from knowlink.formats.tables import RowSource
 from knowlink.inject.corpus import Corpus
 from knowlink.inject.examples import Layout
 from knowlink.inject.knowledge import Knowledge
-from knowlink.inject.mentions import Finder
+from knowlink.inject.mentions import Finder, Names, ShuffledFinder
 from knowlink.inject.models.encoder import KnowledgeEncoder, load
 from knowlink.inject.phrases import Phrases
 from knowlink.inject.settings import Settings
@@ -94,8 +94,10 @@ def gather(encoder: str, inputs: Inputs, uses: Set[str], settings: Settings, cha
     with Linker.open(inputs.index) if is_path(inputs.index) else nullcontext(inputs.index) as linker:
         entities = linker.entities() if linker and inputs.kb is None else entities_in(inputs.kb)
         kb = Knowledge(progress.tracked(entities, "Reading entities"))
-        names, linker = (kb, linker) if "mentions" in uses else (Knowledge(()), None)
-        finder = Finder(names, linker, settings.min_probability, settings.match_aliases)
+        known, linker = (kb, linker) if "mentions" in uses else (Knowledge(()), None)
+        finder = (ShuffledFinder if settings.shuffled else Finder)(
+            known, Names(known.named()) if known else None, linker, settings.min_probability, settings.match_aliases
+        )
         characters *= _LINKED_SHARE if linker else 1
         corpus = Corpus(documents_in(inputs.corpus), layout, finder, characters, named(inputs.corpus))
     notes += finder.notes()

@@ -18,7 +18,7 @@ from knowlink.formats.files import PathLike
 from knowlink.inject import scoring
 from knowlink.inject.course import Course
 from knowlink.inject.lesson import Pretraining
-from knowlink.inject.models.encoder import ADDITIONS
+from knowlink.inject.models.encoder import ADDITIONS, TASK
 from knowlink.inject.recipes import Recipe
 from knowlink.inject.texts import Passage
 from knowlink.train import output
@@ -55,7 +55,7 @@ def pretrain(
             `pairs` of words and their `word_vectors`; `dialogues`; and labelled `discourse` and `relevance` pairs.
     """
     started, target, accelerator = time.monotonic(), Path(path).expanduser().resolve(), new_accelerator()
-    output.check_target(target, ADDITIONS, overwrite)
+    output.check_target(target, ADDITIONS, overwrite, unless=TASK)
     with ExitStack() as stack:
         stack.enter_context(quiet_transformers())
         course = Course(recipe, encoder, without, given | {"corpus": corpus}, accelerator.device.type)

@@ -24,6 +24,7 @@ class Settings(Schedule, kw_only=True):
         dropout: Whether the encoder's own dropout is on.
         min_probability: From which probability one of the linker's answers is a mention.
         match_aliases: Whether a linked entity's other names in its document are mentions too.
+        shuffled: The control: mentions move to random words of their text, and word pairs are paired anew.
         task_embeddings: Whether each kind of batch adds a vector of its own to the words.
         continual: Bring in one batch a stage, and give it this share of its steps in each later stage.
     """
@@ -37,5 +38,6 @@ class Settings(Schedule, kw_only=True):
     dropout: bool = False
     min_probability: Chance = 0.8
     match_aliases: bool = False
+    shuffled: bool = False
     task_embeddings: bool = False
     continual: Share | None = None

@@ -1,12 +1,14 @@
 """The class that users meet."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import tee
 from pathlib import Path
 from threading import Lock
 from typing import Any, Self
 
+import numpy as np
 from msgspec.structs import replace
 
 from knowlink.data import progress
@@ -28,6 +30,8 @@ from knowlink.link.text.sites import Reading
 from knowlink.link.views import Views
 
 MAX_CANDIDATES = 1000
+
+_FOLDS = 10
 
 logger = logging.getLogger(__name__)
 
@@ -136,6 +140,24 @@ class Linker:
             snapshot, self._views(generation), load_model(generation.model), detect, exhaustive, candidates
         )
         return pipeline.link_many(editing.admitted(map(as_document, documents), generation.state))
+
+    def link_unseen(self, documents: Iterable[DocumentLike]) -> list[Document]:
+        """Link documents, those that the index holds as if it did not: their own labels cannot be their answers.
+
+        Each such text is left out along with about a tenth of the index's other documents.
+        """
+        with self._reader.reading() as (db, generation):
+            stored = db.execute("SELECT number, fingerprint FROM documents").fetchall()
+        (numbers, texts), folds = np.array(stored, np.int64).reshape(-1, 2).T, defaultdict(list)
+        given, held = list(editing.admitted(map(as_document, documents), generation.state)), set(texts.tolist())
+        for place, document in enumerate(given):
+            folds[text % _FOLDS if (text := fingerprint(document.text)) in held else -1].append(place)
+        for fold, places in folds.items():
+            snapshot = generation.snapshot.without(numbers[texts % _FOLDS == fold])
+            pipeline = Pipeline(snapshot, self._views(generation), load_model(generation.model), candidates=1)
+            for place, linked in zip(places, pipeline.link_many([given[n] for n in places]), strict=True):
+                given[place] = linked
+        return given
 
     def nearest(
         self,

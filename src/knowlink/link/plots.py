@@ -21,7 +21,7 @@ def picture_format(path: PathLike) -> str:
 
 def plot_evaluation(figures: Mapping[str, Any], path: PathLike) -> None:
     """Plot the reliability, and the precision against coverage, of what `Linker.evaluate` returned."""
-    format, figure = picture_format(path), Figure((9, 4), layout="constrained")
+    figure = Figure((9, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
     if not figures["mentions"]:
         figures = figures["indexed"]
@@ -35,5 +35,11 @@ def plot_evaluation(figures: Mapping[str, Any], path: PathLike) -> None:
     right.plot([each["coverage"] for each in points], [each["precision"] for each in points], marker=".")
     right.set(title="Precision against coverage", xlabel="Answers kept, surest first (%)", ylabel="Right (%)")
     right.set(xlim=(0, 101), ylim=(None, 100.5))
+    save_figure(figure, path)
+
+
+def save_figure(figure: Figure, path: PathLike) -> None:
+    """Write a figure, whole or not at all."""
+    format = picture_format(path)
     with writing(path) as stream:
         figure.savefig(stream, format=format)

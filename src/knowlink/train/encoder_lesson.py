@@ -62,7 +62,7 @@ class EncoderLesson(Lesson):
     @property
     def device(self) -> torch.device:
         """Where the weights are."""
-        return self.tower.changes.device
+        return self.tower.types.device
 
     def heads(self) -> dict[str, Tensor]:
         """Return the weights that the encoder folder holds besides the towers'."""

@@ -55,10 +55,12 @@ class Lesson(torch.nn.Module):  # type: ignore[misc]
         enough_steps: After how many steps there is nothing more to gain from the data.
         slowdown: What the average step costs, as a multiple of what the first ones do.
         keeps_best: Whether the result is the checkpoint with the highest `score` on dev, or the last one.
+        scoring_steps: What all its scoring costs, in steps. If None, it is scored before training, and that is timed.
         decay: Over what share of the steps, at the end, the learning rate falls to nothing.
     """
 
     keeps_best, decay = True, 1.0
+    scoring_steps: float | None = None
 
     def __init__(self) -> None:
         super().__init__()
@@ -125,7 +127,8 @@ class Loop:
         else:
             with self._inference():
                 self._lesson.begin()
-            self._evaluate()
+            if self._lesson.scoring_steps is None:
+                self._evaluate()
         if not self._standing.total:
             self._time_first_steps()
         standing = self._standing
@@ -138,7 +141,7 @@ class Loop:
                 if standing.step in due:
                     self._evaluate()
                 note = f"loss {standing.loss:.3f}"
-                if self._lesson.keeps_best:
+                if self._lesson.keeps_best and standing.evaluations:
                     note += f", best on dev {standing.best.figures['score']:.1f}"
                 advance(1, note)
                 if (now := time.monotonic()) - reported > _SECONDS_A_REPORT:
@@ -161,8 +164,10 @@ class Loop:
                 break
         pace = float(np.mean(seconds[_UNTIMED_STEPS:] or seconds or [1])) * self._lesson.slowdown
         left = _TIME_MARGIN * (self._deadline - time.monotonic()) - _SECONDS_TO_SAVE
-        evaluations = len(self._lesson.milestones(min(enough, max(1, int(left / pace)))))
-        steps = int((left - evaluations * self._standing.evaluations[0].seconds) / pace)
+        if (scoring := self._lesson.scoring_steps) is None:
+            evaluations = len(self._lesson.milestones(min(enough, max(1, int(left / pace)))))
+            scoring = evaluations * self._standing.evaluations[0].seconds / pace
+        steps = int(left / pace - scoring)
         (self._standing.total,) = broadcast_object_list([min(enough, len(seconds) + max(1, steps))])
         self._save()
 

@@ -26,9 +26,18 @@ def draft_of(target: Path) -> Path:
     return target.with_name(f"{target.name}.unfinished")
 
 
-def check_target(target: Path, mark: str, overwrite: bool) -> None:
-    """Refuse a place that holds anything but an earlier result, which the file `mark` shows, to be overwritten."""
-    if (target / mark).is_file():
+def stamp(folder: Path) -> list[tuple[str, int, int]]:
+    """Describe a model's files, so that a run can tell when they have changed."""
+    files = sorted([*folder.glob("*.safetensors"), *folder.glob("config.json")])
+    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
+def check_target(target: Path, mark: str, overwrite: bool, unless: str = "") -> None:
+    """Refuse a place that holds anything but an earlier result, to be overwritten.
+
+    The file `mark` shows a result, and the file `unless` shows that it is of another kind after all.
+    """
+    if (target / mark).is_file() and not (target / unless).is_file():
         if not overwrite:
             raise KnowlinkError(f"{target}: a trained model is already here; use --overwrite to replace it")
     elif target.exists() and (target.is_file() or any(target.iterdir())):
@@ -89,5 +98,8 @@ def _publish(result: Path, target: Path, mark: str) -> None:
     target.chmod(0o700)
     # Empty, the mark says that this is a result, yet nothing can load it while old and new files are mixed.
     (target / mark).write_bytes(b"")
+    # An earlier result's folder may hold what this one must not give away.
+    for folder in filter(Path.is_dir, result.iterdir()):
+        shutil.rmtree(target / folder.name, ignore_errors=True)
     shutil.copytree(result, target, dirs_exist_ok=True, ignore=shutil.ignore_patterns(mark))
     shutil.copyfile(result / mark, target / mark)

@@ -17,12 +17,13 @@ from knowlink.data.arrays import Array, expand, offsets
 from knowlink.data.errors import KnowlinkError
 
 TOKEN_TYPES = 4
+# A word is seen seldom, so it learns faster than the layers.
+WORD_RATE = 3
 SAFELY: dict[str, Any] = {"use_safetensors": True, "trust_remote_code": False, "dtype": torch.float32}
 
 # On a CPU, a further pass costs about as much as this many padded tokens. A GPU would rather pad.
 _PADDING_A_PASS = {"cpu": 96, "cuda": 4096}
 _RATE_TIMES_WIDTH = 0.05
-_WORD_RATE = 3
 
 
 @contextmanager
@@ -92,37 +93,51 @@ def encode_ragged(
     return whole + processes * (states - states.detach())
 
 
-class Tower(torch.nn.Module):  # type: ignore[misc]
-    """Gives each token's state.
+class SeenWords(torch.nn.Module):  # type: ignore[misc]
+    """Trains only the words in `vocabulary`, as changes to a frozen table: most are words that the data never uses."""
 
-    Only the words in `vocabulary` are trained, as changes to a frozen table: most of a multilingual model's weights
-    are words that the data never uses. There is no dropout, which costs a quarter of a step on a CPU.
-    """
+    def __init__(self, table: Tensor, vocabulary: Array) -> None:
+        super().__init__()
+        rows = torch.zeros(len(table.requires_grad_(False)), dtype=torch.long)
+        rows[vocabulary] = torch.arange(1, len(vocabulary) + 1)
+        self.register_buffer("rows", rows)
+        self.changes = torch.nn.Parameter(torch.zeros(len(vocabulary) + 1, table.shape[1]))
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """Return what to add to these words' embeddings."""
+        return functional.embedding(self.rows[ids], self.changes, 0)
+
+    def fold_into(self, table: Tensor) -> None:
+        """Move the changes into the table."""
+        with torch.no_grad():
+            table.add_(self.changes[self.rows])
+            self.changes.zero_()
+
+
+class Tower(torch.nn.Module):  # type: ignore[misc]
+    """Gives each token's state. There is no dropout, which costs a quarter of a step on a CPU."""
 
     def __init__(self, model: Any, vocabulary: Array) -> None:
         super().__init__()
-        self.model, words = model, model.get_input_embeddings().weight.requires_grad_(False)
+        self.model, table = model, model.get_input_embeddings().weight
         self.width: int = model.config.hidden_size
-        rows = torch.zeros(len(words), dtype=torch.long)
-        rows[vocabulary] = torch.arange(1, len(vocabulary) + 1)
-        self.register_buffer("rows", rows)
-        self.changes = torch.nn.Parameter(torch.zeros(len(vocabulary) + 1, words.shape[1]))
-        self.types = torch.nn.Parameter(torch.zeros(TOKEN_TYPES, words.shape[1]))
+        self.words = SeenWords(table, vocabulary)
+        self.types = torch.nn.Parameter(torch.zeros(TOKEN_TYPES, table.shape[1]))
 
     def train(self, mode: bool = True) -> "Tower":
         """Stay without dropout."""
         return super().train(False)
 
     def parameter_groups(self, rate: float | None) -> list[dict[str, Any]]:
-        """Group the weights for the optimiser. A word is seen seldom, so it learns faster."""
+        """Group the weights for the optimiser."""
         rate = rate or default_rate(self.width)
         layers = [weight for weight in self.model.parameters() if weight.requires_grad]
-        return [{"params": layers, "lr": rate}, {"params": [self.changes, self.types], "lr": _WORD_RATE * rate}]
+        return [{"params": layers, "lr": rate}, {"params": [self.words.changes, self.types], "lr": WORD_RATE * rate}]
 
     def forward(self, ids: Sequence[list[int]], types: Sequence[list[int]] | None = None) -> Tensor:
         """Encode some sequences, and return the states of all their tokens in a row: (tokens, width)."""
-        flat = _flat(ids, device := self.rows.device)
-        embedded = self.model.get_input_embeddings()(flat) + functional.embedding(self.rows[flat], self.changes, 0)
+        flat = _flat(ids, device := self.types.device)
+        embedded = self.model.get_input_embeddings()(flat) + self.words(flat)
         if types:
             embedded = embedded + functional.embedding(_flat(types, device), self.types)
 
@@ -133,9 +148,7 @@ class Tower(torch.nn.Module):  # type: ignore[misc]
 
     def finished(self) -> Any:
         """Fold the changes into the model's own words, and return the model."""
-        with torch.no_grad():
-            self.model.get_input_embeddings().weight.add_(self.changes[self.rows])
-            self.changes.zero_()
+        self.words.fold_into(self.model.get_input_embeddings().weight)
         return self.model
 
 

@@ -19,6 +19,7 @@ from knowlink.data.documents import Document, DocumentLike, as_document
 from knowlink.data.errors import InputError, KnowlinkError
 from knowlink.encode.export import model_folder
 from knowlink.formats.files import PathLike, items_of
+from knowlink.graph.vectors import Vectors
 from knowlink.inject.examples import NO_ENTITY, Draft, Example, Layout
 from knowlink.inject.models.fusion import Fusion
 from knowlink.inject.texts import Span, Text, disjoint
@@ -26,6 +27,8 @@ from knowlink.train.tower import SAFELY, encode_ragged, load_encoder, loading, q
 
 FORMAT = 1
 ADDITIONS, ADDED_WEIGHTS = "knowlink_model.json", "knowlink_model.safetensors"
+# What a fine-tuned model has besides.
+TASK, TASK_WEIGHTS = "knowlink_task.json", "knowlink_task.safetensors"
 
 
 class _Additions(msgspec.Struct):
@@ -88,7 +91,7 @@ class KnowledgeEncoder(nn.Module):  # type: ignore[misc]
         """Return the last layer's states, (texts, length, width), for what `tokenize` gives."""
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
         types = torch.zeros_like(input_ids) if token_type_ids is None else token_type_ids
-        return self._states(self.whole.get_input_embeddings()(input_ids), mask, types, entities)
+        return self.states(self.whole.get_input_embeddings()(input_ids), mask, types, entities)
 
     def tokenize(self, documents: DocumentLike | Iterable[DocumentLike]) -> dict[str, Tensor]:
         """Make a padded batch of texts or linked documents, in which each entity is aligned to its first piece."""
@@ -129,7 +132,7 @@ class KnowledgeEncoder(nn.Module):  # type: ignore[misc]
 
         def encode(places: Tensor, mask: Tensor) -> Tensor:
             aligned = entities[places].masked_fill(~mask, NO_ENTITY)
-            return self._states(functional.embedding(places, embedded), mask.long(), types[places], aligned)
+            return self.states(functional.embedding(places, embedded), mask.long(), types[places], aligned)
 
         return encode_ragged(encode, np.array([len(each) for each in examples]), self.width, ids.device)
 
@@ -152,12 +155,30 @@ class KnowledgeEncoder(nn.Module):  # type: ignore[misc]
             msgspec.json.encode(_Additions(FORMAT, list(self.fusion.rows if self.fusion else ())))
         )
 
-    def _states(self, embedded: Tensor, mask: Tensor, types: Tensor, entities: Tensor | None) -> Tensor:
+    def states(self, embedded: Tensor, mask: Any, types: Tensor, entities: Tensor | None, **further: Tensor) -> Tensor:
+        """Run the encoder on a padded batch of embedded words. `further` goes to it as it is."""
         inputs = {"inputs_embeds": embedded, "token_type_ids": types}
         if self.second is not None:
             inputs = {"inputs_embeds": embedded + types[..., None] * self.second}
         with self.fusion.fusing(entities) if self.fusion and entities is not None else nullcontext():
-            return self.encoder(attention_mask=mask, **inputs)[0]
+            return self.encoder(attention_mask=mask, **inputs, **further)[0]
+
+    def add_markers(self, markers: Sequence[str]) -> list[int]:
+        """Return the ids of some special tokens. One that is new gets a random embedding like the others'."""
+        known, words = len(self.tokenizer), self.words.detach()
+        self.tokenizer.add_tokens(list(markers), special_tokens=True)
+        if added := len(self.tokenizer) - known:
+            self.whole.resize_token_embeddings(max(len(words), known + added), mean_resizing=False)
+            self.words.data[known : known + added] = words.mean(0) + words.std(0) * torch.randn(added, words.shape[1])
+        return self.tokenizer.convert_tokens_to_ids(list(markers))
+
+    def fuse(self, vectors: Vectors) -> bool:
+        """Take entity vectors, and say whether that took new layers: those trained for the same vectors stay."""
+        table, old = torch.tensor(vectors.entities).float(), self.fusion
+        if old and list(old.rows) == vectors.entity_ids and old.vectors.equal(table):
+            return False
+        self.fusion = Fusion(self.encoder, vectors.entity_ids, table)
+        return True
 
     def _tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.words.device)
@@ -169,8 +190,8 @@ def from_pretrained(name: PathLike) -> KnowledgeEncoder:
         return load(model_folder(str(name))).eval()
 
 
-def load(folder: Path, scratch: bool = False) -> KnowledgeEncoder:
-    """Load a model's folder; or, from `scratch`, only its shape and its tokenizer."""
+def load(folder: Path, scratch: bool = False, head: bool = True) -> KnowledgeEncoder:
+    """Load a model's folder, perhaps without its masked-word `head`; or, from `scratch`, only shape and tokenizer."""
     with loading(folder):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -178,26 +199,31 @@ def load(folder: Path, scratch: bool = False) -> KnowledgeEncoder:
         raise KnowlinkError(
             f"{folder}: a {config.model_type} model is no masked language model; choose one such as BERT"
         )
-    if tokenizer.mask_token_id is None:
+    if head and tokenizer.mask_token_id is None:
         raise KnowlinkError(f"{folder}: its tokenizer has no mask token")
     bare = AutoModel.from_config(config) if scratch else load_encoder(folder)
     with loading(folder):
-        if scratch:
-            whole, missing = AutoModelForMaskedLM.from_config(config, dtype=torch.float32), ["head"]
-        else:
-            whole, loaded = AutoModelForMaskedLM.from_pretrained(folder, output_loading_info=True, **SAFELY)
-            missing = loaded["missing_keys"]
-        # A masked language model has no pooler, and `AutoModel` would make a random one for the result.
-        if getattr(bare, "pooler", None) is not None:
-            whole.base_model.pooler = bare.pooler
-        model = KnowledgeEncoder(whole, tokenizer, has_head=not missing)
-        model.word_logits(torch.zeros(1, model.width))
+        model = _with_head(folder, bare, tokenizer, scratch) if head else KnowledgeEncoder(bare, tokenizer, False)
     if len(tokenizer) > len(model.words):
         raise KnowlinkError(
             f"{folder}: its tokenizer has {len(tokenizer):,} tokens, but the model only {len(model.words):,}"
         )
     if not scratch and (folder / ADDITIONS).is_file():
         _load_additions(model, folder)
+    return model
+
+
+def _with_head(folder: Path, bare: Any, tokenizer: Any, scratch: bool) -> KnowledgeEncoder:
+    if scratch:
+        whole, missing = AutoModelForMaskedLM.from_config(bare.config, dtype=torch.float32), ["head"]
+    else:
+        whole, loaded = AutoModelForMaskedLM.from_pretrained(folder, output_loading_info=True, **SAFELY)
+        missing = loaded["missing_keys"]
+    # A masked language model has no pooler, and `AutoModel` would make a random one for the result.
+    if getattr(bare, "pooler", None) is not None:
+        whole.base_model.pooler = bare.pooler
+    model = KnowledgeEncoder(whole, tokenizer, has_head=not missing)
+    model.word_logits(torch.zeros(1, model.width))
     return model
 
 

@@ -3,21 +3,15 @@
 from collections.abc import Iterable
 
 import numpy as np
-import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
 from knowlink.data.arrays import Array
-from knowlink.graph import embedding, transe
-from knowlink.graph.triples import Graph, triples_of
-from knowlink.graph.vectors import Vectors
+from knowlink.inject.entity_vectors import NEEDS_VECTORS, entity_vectors
 from knowlink.inject.examples import NO_ENTITY, Example, Targets
-from knowlink.inject.models.fusion import Fusion
 from knowlink.inject.objectives.base import NEEDS_MENTIONS, Asked, LackingError, Objective
 
 FATES = {"swapped": 0.05, "hidden": 0.15, "kept": 0.8}
-
-_QUICK_VECTORS = transe.Settings(dimensions=100, epochs=10)
 
 
 class EntityAutoencoder(Objective):
@@ -34,11 +28,11 @@ class EntityAutoencoder(Objective):
             raise LackingError(NEEDS_MENTIONS)
         self._facts = np.empty(0, np.int64)
         if material.inputs.vectors is not None or not model.fusion:
-            vectors = self._vectors()
-            model.fusion, self._facts = (
-                Fusion(model.encoder, vectors.entity_ids, torch.tensor(vectors.entities).float()),
-                vectors.facts,
-            )
+            if not (vectors := entity_vectors(material.inputs.vectors, material.kb, material.notes)):
+                raise LackingError(NEEDS_VECTORS)
+            model.fuse(vectors)
+            self._facts = vectors.facts
+        assert model.fusion
         rows = model.fusion.rows
         self._ids = list(rows)
         self.source = material.corpus.where(lambda passage: any(span.entity in rows for span in passage.mentions))
@@ -46,19 +40,6 @@ class EntityAutoencoder(Objective):
             raise LackingError(
                 f"needs several passages with an entity that has a vector; their ids look like {self._ids[0]!r}"
             )
-
-    def _vectors(self) -> Vectors:
-        if (path := self.material.inputs.vectors) is not None:
-            return Vectors.read(path)
-        graph = Graph(triples_of(self.material.kb.values()))
-        if not len(graph.rows):
-            raise LackingError("needs --vectors, or a --kb with relations or types")
-        self.material.notes.append(
-            "the entity vectors come from a short TransE run on the knowledge base; `embed` makes better ones"
-        )
-        # On a CPU, so that a resumed run and each process get the very same vectors.
-        embedding.fit(model := embedding.new_model(graph, _QUICK_VECTORS, "cpu"), graph.rows)
-        return model.vectors()
 
     @property
     def _table(self) -> Tensor:

@@ -84,6 +84,8 @@ class WordPairs(SentenceObjective):
             map(kb.names, kb),
             ((kb[id].name, kb[parent].name) for id in kb for parent in kb.parents(id) if parent in kb),
         )
+        if self.material.settings.shuffled:
+            groups = _paired_anew(list(groups))
         for number, terms in enumerate(groups):
             for term in terms:
                 self._groups[term.casefold()].add(number)
@@ -119,6 +121,12 @@ class WordPairs(SentenceObjective):
     def taught(self) -> Iterable[Array]:
         """Count every pair as trained on, the held-out ones too."""
         return [taught.keys("pair", self._pairs.items.read(range(len(self._pairs.items))))]
+
+
+def _paired_anew(groups: list[Sequence[str]]) -> Iterator[Sequence[str]]:
+    """Give each group another's first term."""
+    order = np.random.default_rng(0).permutation(len(groups))
+    return ((*groups[other][:1], *terms[1:]) for other, terms in zip(order, groups, strict=True))
 
 
 def _either_order(pair: Pair) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from knowlink.data.errors import InputError
 from knowlink.formats.bear import OBJECT, SUBJECT, Question, checked_template
 from knowlink.formats.tables import TEMPLATES, RowSource, rows_in
-from knowlink.inject.knowledge import Knowledge
+from knowlink.inject.knowledge import Knowledge, spoken
 
 _OPTIONS = 25
 
@@ -62,7 +62,7 @@ def questions(kb: Knowledge, templates: Mapping[str, list[str]], most: int) -> l
 
 def _own_wording(relation: str) -> list[str]:
     """Word a relation by its name, unless that is only an id."""
-    return [] if re.search(r"\d", relation) else [_between(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", relation).lower())]
+    return [_between(words)] if (words := spoken(relation)) else []
 
 
 def _between(words: str) -> str:

@@ -111,6 +111,10 @@ class Recipe:
         parsed = {name: checked(each, self.objectives[name].Options, f"{name}.") for name, each in options.items()}
         return checked(own, Settings), parsed
 
+    def uses(self) -> set[str]:
+        """Name the inputs that its objectives have a use for."""
+        return {use for name, options in self.configured({})[1].items() for use in self.objectives[name].uses(options)}
+
     def named(self, names: Iterable[str]) -> set[str]:
         """Find the objectives that go by some names or abbreviations."""
         found: set[str] = set()

@@ -1,0 +1,1 @@
+"""Does the knowledge help? Each method against its two controls."""

@@ -1,0 +1,48 @@
+"""A comparison's report, as a table."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+
+def table(report: Mapping[str, Any]) -> list[list[str]]:
+    """Return the headings, and then a row for each method and size."""
+    headings = ["examples", "method", report["metric"], "over none", "over shuffled", "tokens", "seconds", "verdict"]
+    return [headings] + [
+        [
+            f"{row['size']:,}",
+            row["method"],
+            _interval(row["score"], ""),
+            _interval(row.get("over_none"), "+"),
+            _interval(row.get("over_shuffled"), "+"),
+            f"{row['tokens']:,}",
+            f"{row['seconds']:,.0f}",
+            row.get("verdict", "control"),
+        ]
+        for row in report["results"]
+    ]
+
+
+def legend(report: Mapping[str, Any]) -> str:
+    """Say how to read the table."""
+    over = f"{len(report['seeds'])} seeds and {report['test_examples']:,} test examples"
+    recipes = any(row.get("control", "none") != "none" for row in report["results"])
+    control = ' For a recipe, "none" is masked words for as many steps.' if recipes else ""
+    return f"± is the 95% confidence interval, over {over}. Tokens and seconds are those of training one run.{control}"
+
+
+def markdown(report: Mapping[str, Any]) -> str:
+    """Write the table with its legend and the runs' notes."""
+    headings, *rows = ([_escaped(cell) for cell in row] for row in table(report))
+    lines = [f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)]
+    return (
+        "\n".join([*lines, "", legend(report), "", *(f"- {_escaped(note)}" for note in report["notes"])]).strip() + "\n"
+    )
+
+
+def _interval(interval: Mapping[str, float] | None, sign: str) -> str:
+    return f"{interval['mean']:{sign}.1f} ± {interval['high'] - interval['mean']:.1f}" if interval else ""
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\|<>\[\]*`]", r"\\\g<0>", " ".join(text.split()))

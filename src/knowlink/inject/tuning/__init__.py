@@ -1,0 +1,1 @@
+"""Fine-tune an encoder for a task, with or without knowledge in its input."""

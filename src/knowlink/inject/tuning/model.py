@@ -1,0 +1,238 @@
+"""A fine-tuned model: how it reads, answers and is scored, and the folder that holds it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from knowlink.data import progress
+from knowlink.data.arrays import Array
+from knowlink.data.documents import Document, DocumentLike
+from knowlink.data.errors import InputError, KnowlinkError
+from knowlink.formats import DocumentSource
+from knowlink.formats.files import PathLike
+from knowlink.formats.tasks import as_example, examples_in
+from knowlink.inject.examples import NO_ENTITY
+from knowlink.inject.items import ENTITY, ID, TYPE, Item
+from knowlink.inject.models import kbert
+from knowlink.inject.models.encoder import TASK, TASK_WEIGHTS, KnowledgeEncoder, load
+from knowlink.inject.models.reading import Reading
+from knowlink.inject.models.sembert import TAG_WIDTH, SemBert
+from knowlink.inject.tasks import metrics, task_named
+from knowlink.inject.tasks.base import Label, Task
+from knowlink.inject.tuning.preparer import Preparer
+from knowlink.inject.tuning.settings import Settings
+from knowlink.inject.tuning.sources import ROLES, Given, Saved
+from knowlink.link.editing import named
+from knowlink.link.pipeline import batched
+from knowlink.train.tower import SeenWords, encode_ragged, loading, quiet_transformers
+
+FORMAT = 1
+
+_KNOWLEDGE = "knowledge"
+_TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32768}
+# Of more than so many times that, training keeps no activations, and computes them again.
+_MOST_KEPT = 4
+
+
+class _Manifest(msgspec.Struct):
+    format: int
+    task: str
+    labels: list[Label]
+    settings: Settings
+    roles: list[str]
+    index: str | None
+    has_names: bool
+    has_tagger: bool
+
+
+class TaskModel(nn.Module):  # type: ignore[misc]
+    """The result of `finetune`. It answers in the shape of its training data, with offsets into the given text."""
+
+    def __init__(self, encoder: KnowledgeEncoder, preparer: Preparer, labels: Sequence[Label]) -> None:
+        super().__init__()
+        self.encoder, self.preparer, self.settings, self.path = encoder, preparer, preparer.settings, Path()
+        self.sembert, settings = None, preparer.settings
+        if settings.inject == "sembert":
+            self.sembert = SemBert(encoder.width, len(preparer.roles), settings.frames, settings.tag_reader == "gru")
+        width = encoder.width + (TAG_WIDTH if self.sembert else 0)
+        self.task = preparer.task(labels, width, settings.pooling == "first")
+
+    @classmethod
+    def open(cls, path: PathLike, *, index: Any = None, roles: "PathLike | TaskModel | None" = None) -> Self:
+        """Load a model, onto a GPU if there is one.
+
+        Args:
+            path: The folder that `finetune` wrote.
+            index: A `Linker` or its folder, to find mentions with instead of what the model was trained with.
+            roles: For SemBERT, a role tagger to use instead of its own.
+        """
+        manifest = _read_manifest(folder := Path(path).expanduser())
+        inject = manifest.settings.inject
+        for name in Given(index=index, roles=roles).unused([inject]):
+            raise InputError(f"this model has no use for --{name}", str(folder))
+        if index is None and (index := manifest.index) and not Path(index).is_dir():
+            raise KnowlinkError(f"{folder}: it finds mentions with the index {index}, which is missing; give --index")
+        if roles is None and manifest.has_tagger:
+            roles = folder / _KNOWLEDGE / ROLES
+        given = Given(index=index, roles=open_tagger(roles))
+        sources = Saved(folder / _KNOWLEDGE, given, manifest.has_names, inject == "kbert")
+        with quiet_transformers(), torch.random.fork_rng(devices=[]):
+            encoder = load(folder, head=False)
+            preparer = Preparer(encoder, task_named(manifest.task), manifest.settings, sources, manifest.roles)
+            model = cls(encoder, preparer, manifest.labels)
+        with loading(folder):
+            model.load_state_dict(encoder.state_dict(prefix="encoder.") | load_file(folder / TASK_WEIGHTS))
+        model.path = folder
+        return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+
+    def predict(self, example: DocumentLike) -> Document:
+        """Answer a document, its JSON object or a bare text."""
+        return next(self.predict_many([example]))
+
+    def predict_many(self, examples: Iterable[DocumentLike]) -> Iterator[Document]:
+        """Answer a stream lazily, in batches and in order."""
+        if isinstance(examples, str | Mapping | Document | Path):
+            raise InputError("predict_many takes many examples; use predict for one, or knowlink.predict for a file")
+        return (each for items in self.preparer.batches(map(as_example, examples)) for each in self.answers(items))
+
+    def evaluate(self, gold: DocumentSource) -> dict[str, Any]:
+        """Answer labelled examples, and return the task's metrics as percentages."""
+        documents = checked_gold(self.preparer.task, gold)
+        items = [item for batch in self.preparer.batches(documents) for item in batch]
+        return scores(items, self.tallies(items))
+
+    def close(self) -> None:
+        """Let go of the index, if the model opened one."""
+        self.preparer.sources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def read(self, items: Sequence[Item], changes: SeenWords | None = None) -> Reading:
+        """Encode a batch. While training, `changes` are added to the words."""
+        windows, limit = [each for item in items for each in item.windows], self._tokens_at_once
+        encode = partial(self._encode, changes=changes)
+        if torch.is_grad_enabled() and sum(map(len, windows)) > _MOST_KEPT * limit:
+            encode = partial(checkpoint, encode, use_reentrant=False)
+        states = torch.cat([encode(group) for group in batched(windows, len, limit)])
+        return Reading(items, states, self.sembert, self.settings.pooling == "first")
+
+    def answers(
+        self, items: Sequence[Item], changes: SeenWords | None = None, description: str | None = None
+    ) -> list[Document]:
+        """Answer items, in batches of like length."""
+        answers, order = dict[int, Document](), sorted(range(len(items)), key=lambda n: items[n].size)
+        tracked = progress.tracked(order, description, len(order))
+        with torch.no_grad():
+            for batch in batched(tracked, lambda n: items[n].size, self._tokens_at_once):
+                answers |= dict(
+                    zip(batch, self.task.answers(self.read([items[n] for n in batch], changes)), strict=True)
+                )
+        return [answers[number] for number in range(len(items))]
+
+    def tallies(self, items: Sequence[Item], changes: SeenWords | None = None) -> list[metrics.Tally]:
+        """Score each item."""
+        return list(map(self.task.tally, (item.document for item in items), self.answers(items, changes, "Scoring")))
+
+    def save(self, folder: Path) -> None:
+        """Write a folder that `open` loads, and whose encoder `AutoModel` loads."""
+        self.encoder.save_pretrained(folder)
+        own = {name: value.contiguous() for name, value in self.state_dict().items() if not name.startswith("encoder.")}
+        save_file(own, folder / TASK_WEIGHTS)
+        sources, inject = self.preparer.sources, self.settings.inject
+        sources.save(folder / _KNOWLEDGE, self.settings)
+        links = inject in ("kbert", "ernie-thu")
+        index = str(sources.linker.path.resolve()) if links and sources.linker else None
+        has = links and bool(sources.names), inject == "sembert" and bool(sources.tagger)
+        manifest = _Manifest(
+            FORMAT, self.task.name, self.task.labels, self.settings, [*self.preparer.roles], index, *has
+        )
+        (folder / TASK).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
+
+    @property
+    def _tokens_at_once(self) -> int:
+        return _TOKENS_AT_ONCE[self.encoder.words.device.type]
+
+    def _encode(self, windows: list[Array], changes: SeenWords | None) -> Tensor:
+        encoder, settings = self.encoder, self.settings
+        tokens = torch.as_tensor(np.concatenate(windows), device=encoder.words.device).long()
+        embedded = encoder.whole.get_input_embeddings()(tokens[:, ID]) + (changes(tokens[:, ID]) if changes else 0)
+
+        def encode(places: Tensor, real: Tensor) -> Tensor:
+            own, mask, further = tokens[places], real.long(), dict[str, Tensor]()
+            if settings.inject == "kbert":
+                mask, further = kbert.tree_inputs(encoder, own, real, settings.soft_positions, settings.visible_matrix)
+            entities = own[..., ENTITY].masked_fill(~real, NO_ENTITY)
+            return encoder.states(functional.embedding(places, embedded), mask, own[..., TYPE], entities, **further)
+
+        return encode_ragged(encode, np.array([len(each) for each in windows]), encoder.width, tokens.device)
+
+
+def predict(
+    model: PathLike, examples: DocumentSource, *, index: Any = None, roles: Any = None, format: str | None = None
+) -> Iterator[Document]:
+    """Stream a fine-tuned model's answers to a file, or to any mix of files, documents and JSON objects.
+
+    `index` and `roles` are those of `TaskModel.open`. `format` is `jsonl`, `table`, `text` or `lines`.
+    """
+    opened = TaskModel.open(model, index=index, roles=roles)
+
+    def answers() -> Iterator[Document]:
+        with opened:
+            yield from opened.predict_many(examples_in(examples, format))
+
+    return answers()
+
+
+def open_tagger(roles: PathLike | TaskModel | None) -> TaskModel | None:
+    """Load a role tagger, if one is named."""
+    tagger = roles if roles is None or isinstance(roles, TaskModel) else TaskModel.open(roles)
+    if tagger and tagger.task.name != "srl":
+        raise InputError(f"--roles needs a model for the task srl, not {tagger.task.name}", str(tagger.path))
+    return tagger
+
+
+def checked_gold(task: type[Task], source: DocumentSource, trained_on: bool = False) -> list[Document]:
+    """Read labelled examples. Only those that are `trained_on` may be knowlink's own answers."""
+    documents = list(progress.tracked(examples_in(source), "Reading examples"))
+    if not documents:
+        raise InputError("there are no examples", named(source))
+    for document in documents:
+        task.case(document)
+        task.gold(document)
+        if not trained_on and task.is_predicted(document):
+            raise document.error("its answer is knowlink's own, which cannot be scored against")
+    return documents
+
+
+def scores(items: Sequence[Item], tallies: Sequence[metrics.Tally]) -> dict[str, Any]:
+    """Sum up scored items."""
+    return {"examples": len(items), "with_knowledge": informed_share(items)} | metrics.figures(tallies)
+
+
+def informed_share(items: Sequence[Item]) -> float:
+    """Return the percentage that received any knowledge."""
+    return round(100 * sum(item.informed for item in items) / len(items), 2)
+
+
+def _read_manifest(folder: Path) -> _Manifest:
+    if not (folder / TASK).is_file():
+        raise KnowlinkError(f"{folder}: this holds no fine-tuned model; make one with `knowlink finetune`")
+    with loading(folder):
+        record = msgspec.json.decode((folder / TASK).read_bytes(), type=dict)
+    if record.get("format") != FORMAT:
+        raise KnowlinkError(f"{folder}: task format {record.get('format')} needs a newer knowlink")
+    with loading(folder):
+        return msgspec.convert(record, _Manifest)
