@@ -56,3 +56,41 @@ def pretrain(land, model_of):
         return knowlink.pretrain(path, recipe, **given | tuning | options)
 
     return pretrain
+
+
+@pytest.fixture(scope="session")
+def problems(land, tmp_path_factory):
+    from problems import Problems
+
+    return Problems(land, tmp_path_factory.mktemp("vectors"))
+
+
+@pytest.fixture(scope="session")
+def finetune(model_of):
+    import knowlink
+
+    def finetune(path, task, train, encoder=None, **options):
+        given = {"steps": 4, "batch_tokens": 256, "learning_rate": 0.002, "precision": "fp32"}
+        return knowlink.finetune(path, task, encoder or model_of("Bert"), train, **given | options)
+
+    return finetune
+
+
+@pytest.fixture(scope="session")
+def untrained(model_of):
+    """Set a task model up, and return it with a function that prepares examples for it."""
+    from knowlink.formats.tasks import as_example
+    from knowlink.inject.tasks import TASKS
+    from knowlink.inject.tuning.model import TaskModel
+    from knowlink.inject.tuning.run import set_up
+    from knowlink.inject.tuning.settings import Settings
+    from knowlink.inject.tuning.sources import Given, Sources
+
+    def untrained(task, encoder=None, known_roles=(), **given):
+        sources = Sources(Given(**{name: given.pop(name) for name in Given._fields if name in given}))
+        loaded, preparer = set_up(TASKS[task], encoder or model_of("Bert"), sources, Settings.parse(given), [])
+        preparer.roles = {role: number for number, role in enumerate(known_roles)}
+        model = TaskModel(loaded, preparer, ["a", "b"]).eval().requires_grad_(False)
+        return model, lambda *examples: [item for each in preparer.batches(map(as_example, examples)) for item in each]
+
+    return untrained

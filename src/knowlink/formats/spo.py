@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from knowlink.data.entities import Entity
@@ -29,5 +30,8 @@ def knowledge_in(source: FactSource | None) -> Iterator[Entity]:
 def _holds_triples(item: Any) -> bool:
     if not is_path(item):
         return isinstance(item, Sequence)
+    # A pipe cannot be looked into and then read again.
+    if not Path(item).is_file():
+        return False
     with reading(item) as stream:
         return format_of(item, stream) != "jsonl"

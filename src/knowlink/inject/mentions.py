@@ -59,12 +59,12 @@ class Names:
 
     def find(self, text: str) -> list[Span]:
         """Find the names in a text. The longest wins, even if it is a shared one."""
-        found = (
-            (start, end, self._owners.get(_spelling(text[start:end]))) for start, end in find_names(text, [self._trie])
-        )
-        return [
-            span for span in disjoint(Span(a, b, owner) for a, b, owner in found if owner is not None) if span.entity
+        found = [
+            Span(start, end, owner)
+            for start, end in find_names(text, [self._trie])
+            if (owner := self._owners.get(_spelling(text[start:end]))) is not None
         ]
+        return [span for span in (disjoint(found) if len(found) > 1 else found) if span.entity]
 
 
 def _spelling(name: str) -> str:
@@ -119,7 +119,8 @@ class Finder:
         return [Span(mention.start, mention.end, mention.ids[0]) for mention in sure if mention.ids]
 
     def _all(self, document: Document, found: list[Span]) -> list[Span]:
-        given = document.mentions or []
+        if not (given := document.mentions or []) and not self._aliases and not self._linker:
+            return found
         gold = [Span(m.start, m.end, m.ids[0] if m.ids else "") for m in given if m.is_gold]
         unlinked = (Span(m.start, m.end) for m in given if m.entity is UNSET)
         spans = disjoint(gold, self._linked(document), found, unlinked)

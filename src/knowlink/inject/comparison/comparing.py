@@ -90,6 +90,8 @@ def compare(
         sources = stack.enter_context(Sources(inputs._replace(roles=open_tagger(inputs.roles)), remember=True))
         pretraining = {"corpus": corpus, "pairs": pairs, "steps": pretraining_steps}
         runner = Runner(folder, kind, encoder, splits, sources, pretraining)
+        for method in methods:
+            runner.check(method.arm)
         stack.enter_context(_holding(folder))
         results = _run(runner, plain, methods, chosen, numbers)
         notes = [note for each in results.values() for result in each for note in result.notes]

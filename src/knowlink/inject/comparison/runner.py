@@ -21,7 +21,7 @@ from knowlink.inject.comparison.arms import Arm
 from knowlink.inject.models.encoder import ADDITIONS
 from knowlink.inject.pretraining import pretrain
 from knowlink.inject.tasks.base import Task
-from knowlink.inject.tuning.run import Run, Splits, digest, identity
+from knowlink.inject.tuning.run import Run, Splits, digest, identity, set_up
 from knowlink.inject.tuning.sources import Sources
 from knowlink.train import output
 from knowlink.train.loop import new_accelerator
@@ -71,6 +71,12 @@ class Runner:
         self._pairs = [row.cells for row in rows_in(pretraining["pairs"], PAIRS)]
         self._corpus = _texts(task, splits["train"]) if corpus is None else list(items_of(corpus, (Mapping, Document)))
         self._corpus_digest = digest(documents_in(self._corpus))
+
+    def check(self, arm: Arm) -> None:
+        """Find out now, and not after hours of other runs, whether an injection has what it needs."""
+        if not arm.recipe:
+            preparer = set_up(self._task, self._model, self._sources, arm.settings, [])[1]
+            list(preparer.batches(each[0] for each in self._splits.values()))
 
     def result(self, arm: Arm, size: int, seed: int, like: Result | None) -> Result:
         """Train on `size` examples, on as many tokens and in as large batches as the run that it is `like`."""

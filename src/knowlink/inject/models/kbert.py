@@ -37,9 +37,9 @@ def grow(trunk: Array, growths: Sequence[Growth], room: int) -> tuple[Array, Arr
             after += [stop - 1] * len(ids)
             for position, id in enumerate(ids, stop):
                 rows += id, kind, position, branch, anchor, NO_ENTITY
-    order = np.array([*range(len(trunk)), *after]).argsort(kind="stable")
+    order = np.concatenate([np.arange(len(trunk)), after]).argsort(kind="stable")
     tree = np.concatenate([trunk, np.array(rows, trunk.dtype).reshape(-1, len(COLUMNS))])
-    return tree[order], order.argsort()[: len(trunk)]
+    return tree.take(order, 0), order.argsort()[: len(trunk)]
 
 
 def visible(tokens: Any) -> Any:

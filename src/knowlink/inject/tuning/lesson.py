@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from knowlink.data.arrays import Array
 from knowlink.data.errors import InputError
@@ -21,7 +22,7 @@ _EPOCHS, _MOST_EPOCHS, _ENOUGH_STEPS = 5, 30, 300
 _EXAMPLES_A_BATCH, _MOST_TOKENS, _MOST_TAGGED_TOKENS, _FEWEST_BATCHES = 16, 4096, 512, 4
 _HEAD_RATE = 1e-3
 # Batches hold examples of like length, but not always the same ones.
-_JITTER = 0.3
+_JITTER = 0.05
 _DEV_TOKENS = 20_000
 _READING_COST = 0.3
 
@@ -59,12 +60,23 @@ class Finetuning(Lesson):
         seen = np.unique(np.concatenate([window[:, ID] for item in train for window in item.windows]))
         self.words = SeenWords(model.encoder.words, seen)
         self._epoch = lru_cache(1)(self._batches)
+        for layer in model.encoder.modules() if settings.dropout else ():
+            if isinstance(layer, nn.Dropout):
+                layer.register_forward_hook(self._drop)
 
     def train(self, mode: bool = True) -> "Finetuning":
-        """Keep the encoder's dropout off unless it is asked for: it costs a quarter of a step on a CPU."""
+        """Leave the encoder's own dropout off, since `_drop` stands in for it."""
         super().train(mode)
-        self.model.encoder.train(mode and self.model.settings.dropout)
+        self.model.encoder.eval()
         return self
+
+    def _drop(self, layer: nn.Dropout, _inputs: Any, states: Tensor) -> Tensor:
+        """Draw a byte for each state, eight at a time: torch's own dropout costs a quarter of a step on a CPU."""
+        if not self.training or not (least := min(255, round(256 * layer.p))):
+            return states
+        draws = torch.empty(-(-states.numel() // 8), dtype=torch.int64, device=states.device).random_(-(2**63), None)
+        kept = draws.view(torch.uint8)[: states.numel()].view(states.shape) >= least
+        return states * kept.view(torch.uint8).to(states.dtype).mul_(256 / (256 - least))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Give the encoder its rate, and the words and everything new a higher one."""

@@ -2,8 +2,9 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -26,6 +27,7 @@ from knowlink.inject.tuning.windows import Segment, windows
 from knowlink.link.pipeline import batched
 
 _LENGTH = 256
+_PHRASES_KEPT = 2**16
 _DIGITS_OR_NOT = re.compile(r"\d+|\D+")
 _CHARACTERS_AT_ONCE, _DOCUMENT_OVERHEAD = 2**18, 50
 
@@ -49,23 +51,30 @@ class Preparer:
             raise InputError(
                 f"length cannot be {settings.length}: the encoder reads at most {encoder.positions} tokens"
             )
-        self.task, self.settings, self.sources, self._encoder = task, settings, sources, encoder
+        self.task, self.settings, self.sources = task, settings, sources
         self.roles = {role: number for number, role in enumerate(roles)}
         self._markers, is_kbert = encoder.add_markers(task.markers), settings.inject == "kbert"
         # Branches may double a window.
         self.layout = Layout(encoder.tokenizer, settings.length or min(_LENGTH, encoder.positions // (1 + is_kbert)))
         self._most = min(encoder.positions, 2 * self.layout.length)
         self._facts = sources.facts(settings) if is_kbert else {}
-        self._branches = cache(self._tokenised_facts)
+        self._rows = encoder.fusion.rows if encoder.fusion else {}
+        self._branches = lru_cache(_PHRASES_KEPT)(self._tokenised_facts)
+        self._ids = lru_cache(_PHRASES_KEPT)(
+            lambda text: self.layout.tokenizer.encode(text, add_special_tokens=False).ids
+        )
 
     def batches(self, documents: Iterable[Document], learn_roles: bool = False) -> Iterator[list[Item]]:
         """Prepare a stream, in order. To `learn_roles` is to give SemBERT a tag for each new role."""
         for batch in batched(documents, _size, _CHARACTERS_AT_ONCE):
             cases = [self.task.case(document) for document in batch]
             parts = [part for case in cases for part in case.parts]
-            known = iter(self._known(parts, learn_roles))
             texts = [part.text for part in parts]
-            tables = map(self._with_unknowns_split, texts, self.layout.pieces(texts))
+            # The tokenizer needs no GIL, so it works while the mentions are found.
+            with ThreadPoolExecutor(1) as pool:
+                pieces = pool.submit(self.layout.pieces, texts)
+                known = iter(self._known(parts, learn_roles))
+            tables = map(self._with_unknowns_split, texts, pieces.result())
             yield [
                 self._item(document, case, list(islice(tables, len(case.parts))), list(islice(known, len(case.parts))))
                 for document, case in zip(batch, cases, strict=True)
@@ -89,26 +98,27 @@ class Preparer:
         rows = []
         for id, start, end, opens in table.tolist():
             if id == self.layout.unknown and len(runs := list(_DIGITS_OR_NOT.finditer(text, start, end))) > 1:
-                for run, ids in zip(runs, self.layout.ids([run[0] for run in runs]), strict=True):
-                    rows += [(each, run.start(), run.end(), not place) for place, each in enumerate(ids or [id])]
+                for run in runs:
+                    rows += [(each, *run.span(), not place) for place, each in enumerate(self._ids(run[0]) or [id])]
             else:
                 rows.append((id, start, end, opens))
         return np.array(rows)
 
     def _item(self, document: Document, case: Case, tables: list[Array], known: list[Any]) -> Item:
-        markers = np.empty((0, 2), np.int64)
+        markers: list[list[int]] = []
         if case.marked:
             tables[case.main], markers = _with_markers(tables[case.main], case.marked, self._markers)
-        segments = [self._segment(*each) for each in zip(case.parts, tables, known, strict=True)]
+        segments = list(map(self._segment, case.parts, tables, known))
         made, places = windows(self.layout, segments, self._most)
-        _, starts, ends, opens = (np.concatenate(tables) if len(tables) > 1 else tables[0]).T
-        firsts = opens.nonzero()[0]
-        stops = np.concatenate([firsts[1:], [len(opens)]])[: len(firsts)]
-        words = Words(firsts, stops - firsts, starts[firsts], ends[stops - 1])
-        second = int(firsts.searchsorted(len(tables[0])))
-        texts = [range(second), range(second, len(firsts))][: len(tables)]
-        marked = [range(first, last + 1) for first, last in firsts.searchsorted(markers).tolist()]
-        informed = any(each.entities is not None for each in segments) or any(w[:, BRANCH].any() for w in made)
+        table = np.concatenate(tables) if len(tables) > 1 else tables[0]
+        bounds = np.concatenate([table[:, 3].nonzero()[0], [len(table)]])
+        firsts, stops = bounds[:-1], bounds[1:]
+        words, texts = Words(firsts, stops - firsts, table[:, 1][firsts], table[:, 2][stops - 1]), [range(len(firsts))]
+        if len(tables) > 1:
+            texts = [range(second := int(firsts.searchsorted(len(tables[0])))), range(second, len(firsts))]
+        marked = [range(firsts.searchsorted(first), firsts.searchsorted(last) + 1) for first, last in markers]
+        grown = any(each.growths for each in segments) and any(np.count_nonzero(each[:, BRANCH]) for each in made)
+        informed = grown or any(each.entities is not None for each in segments)
         item = Item(document, made, places, words, texts, texts[case.main], marked, informed)
         if self.settings.inject == "sembert":
             parts = zip(case.parts, map(words.part, texts), known, strict=True)
@@ -117,10 +127,10 @@ class Preparer:
         return item
 
     def _segment(self, part: Document, table: Array, mentions: Sequence[Span]) -> Segment:
-        ids, starts, ends, _ = table.T.tolist()
-        if self.settings.inject in (None, "sembert") or not mentions:
-            return Segment(ids)
-        known = self._encoder.fusion.rows if self._encoder.fusion else self._facts
+        if not mentions or self.settings.inject == "sembert":
+            return Segment(table[:, 0].tolist())
+        ids, starts, ends = table[:, :3].T.tolist()
+        known: Mapping[str, Any] = self._facts or self._rows
         sites, reached = [], 0
         for start, end, entity in mentions:
             # Where names are the ids, as in a file of triples, a mention is known by its text too.
@@ -128,7 +138,7 @@ class Preparer:
                 first, stop = bisect_right(ends, start), bisect_left(starts, end)
                 if reached <= first < stop:
                     sites.append((first, reached := stop, key))
-        if not self._encoder.fusion:
+        if known is self._facts:
             return Segment(ids, [Growth(first, stop, self._branches(key)) for first, stop, key in sites])
         entities = np.full(len(ids), NO_ENTITY)
         entities[[first for first, _, _ in sites]] = [known[key] for _, _, key in sites]
@@ -136,7 +146,7 @@ class Preparer:
 
     def _tokenised_facts(self, entity: str) -> list[list[int]]:
         # After a space, as a word is in the middle of a text.
-        tokenised = self.layout.ids([" " + fact for fact in self._facts[entity]])
+        tokenised = (self._ids(" " + fact) for fact in self._facts[entity])
         return [ids[: self.settings.branch_tokens] for ids in tokenised if ids]
 
     def _tags(self, part: Document, words: Words, frames: Sequence[Frame]) -> Array:
@@ -150,7 +160,7 @@ def _size(document: Document) -> int:
     return len(document.text) + _DOCUMENT_OVERHEAD
 
 
-def _with_markers(table: Array, spans: Sequence[tuple[int, int]], ids: Sequence[int]) -> tuple[Array, Array]:
+def _with_markers(table: Array, spans: Sequence[tuple[int, int]], ids: Sequence[int]) -> tuple[Array, list[list[int]]]:
     """Put a marker on both sides of each span, as a word of no characters, and say where each pair is."""
     _, starts, ends, _ = table.T.tolist()
     pairs = [(first := bisect_right(ends, start), max(first, bisect_left(starts, end))) for start, end in spans]
@@ -166,4 +176,4 @@ def _with_markers(table: Array, spans: Sequence[tuple[int, int]], ids: Sequence[
         rows.append((ids[number], offset, offset, True))
     table = table.copy()
     table[[place for place in places if place < len(table)], -1] = True
-    return np.insert(table, places, rows, axis=0), found
+    return np.insert(table, places, rows, axis=0), found.tolist()

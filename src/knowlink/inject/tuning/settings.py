@@ -29,7 +29,7 @@ class Settings(Schedule, kw_only=True):
         epochs: The most passes over the data. By default 5, or more if that would be very few steps.
         length: The most tokens of text in a window. By default 256, or what the model can read.
         batch_tokens: About how many tokens a step reads. By default it suits the examples' length and number.
-        dropout: Whether the encoder's own dropout is on.
+        dropout: Whether the encoder's states are dropped out, at its own rates.
         pooling: Classify from the `mean` of the text and of each marked span, or from the `first` token alone.
         shuffled: The control: each entity gets another's facts or vector, and each word another's tags.
         min_probability: From which probability one of the linker's answers is a mention.
@@ -47,7 +47,7 @@ class Settings(Schedule, kw_only=True):
     epochs: Positive | None = None
     length: Annotated[int, Meta(ge=16)] | None = None
     batch_tokens: Annotated[int, Meta(ge=16, le=2**22)] | None = None
-    dropout: bool = False
+    dropout: bool = True
     pooling: Literal["mean", "first"] = "mean"
     shuffled: bool = False
     min_probability: Chance = 0.4

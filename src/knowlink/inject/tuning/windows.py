@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -44,6 +45,9 @@ def windows(layout: Layout, segments: Sequence[Segment], most: int) -> tuple[lis
     Of two texts, one that fits is in every window. If neither does, their parts are paired in order.
     """
     lengths = [len(each.ids) for each in segments]
+    if len(segments) == 1 and (length := lengths[0]) <= layout.room(1):
+        window, trunk, (shift,) = _window(layout, segments, [_Cut(0, length, 0, length)], most)
+        return [window], trunk[shift : shift + length]
     cuts = list(map(_cuts, lengths, trimmed(lengths.copy(), layout.room(len(segments)))))
     made, places, before = [], [list[Array]() for _ in segments], 0
     for number in range(max(map(len, cuts))):
@@ -67,6 +71,13 @@ def _cuts(length: int, room: int) -> list[_Cut]:
     return [_Cut(a, b + overlap, *own) for (a, b), own in zip(pairwise(starts), pairwise(owned), strict=True)]
 
 
+@lru_cache(512)
+def _blank(length: int) -> Array:
+    trunk = np.zeros((length, len(COLUMNS)), np.int32)
+    trunk[:, POSITION], trunk[:, ENTITY] = range(length), NO_ENTITY
+    return trunk
+
+
 def _window(layout: Layout, segments: Sequence[Segment], cuts: list[_Cut], most: int) -> tuple[Array, Array, list[int]]:
     """Return a window, its trunk's places, and what turns each text's piece numbers into trunk tokens."""
     ids, shifts, growths = list(layout.opening), list[int](), []
@@ -74,11 +85,12 @@ def _window(layout: Layout, segments: Sequence[Segment], cuts: list[_Cut], most:
         ids += layout.middle if shifts else ()
         shifts.append(shift := len(ids) - first)
         ids += segment.ids[first:stop]
-        near = segment.growths[bisect_left(segment.growths, (first,)) : bisect_left(segment.growths, (stop,))]
-        growths += [Growth(a + shift, b + shift, branches) for a, b, branches in near if b <= stop]
+        if grown := segment.growths:
+            near = grown[bisect_left(grown, (first,)) : bisect_left(grown, (stop,))]
+            growths += [Growth(a + shift, b + shift, branches) for a, b, branches in near if b <= stop]
     ids += layout.closing
-    trunk, places = np.zeros((len(ids), len(COLUMNS)), np.int32), np.arange(len(ids))
-    trunk[:, ID], trunk[:, POSITION], trunk[:, ENTITY] = ids, places, NO_ENTITY
+    trunk, places = _blank(len(ids)).copy(), np.arange(len(ids))
+    trunk[:, ID] = ids
     if len(segments) > 1:
         trunk[cuts[1].first + shifts[1] :, TYPE] = 1
     for segment, (first, stop, _, _), shift in zip(segments, cuts, shifts, strict=True):
