@@ -141,6 +141,11 @@ def test_an_unfair_or_empty_comparison_is_refused(compare, given, cause, tmp_pat
     assert not (tmp_path / "out").exists()
 
 
+def test_it_says_when_no_knowledge_went_in(compare):
+    report = compare(inject="kbert", kb=[("elsewhere", "and", "the")])
+    assert any("none of test received any knowledge" in note for note in report["notes"])
+
+
 def test_a_folder_of_the_users_is_left_alone(compare, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "comparison.md").write_text("mine")

@@ -92,7 +92,7 @@ def test_pre_trained_entity_layers_are_kept_and_the_vectors_never_change(pretrai
         kept = all(torch.allclose(tuned[key], taught[key], atol=0.01) for key in taught if "aggregators" in key)
         assert kept == tuned["fusion.vectors"].equal(taught["fusion.vectors"]) == (name != "other")
         assert any("start afresh" in note for note in report["notes"]) == (name == "other")
-    assert any("no training example received" in note for note in report["notes"])
+    assert any("none of train received" in note for note in report["notes"])
     with pytest.raises(InputError, match="no linked mentions, and there is no --index or --kb"):
         TaskModel.open(tmp_path / "own").predict("the port")
 
@@ -170,7 +170,7 @@ def test_examples_that_are_in_train_too_are_scored_apart(finetune, tmp_path):
     test = [*train, {"text": "the", "text_pair": "and", "label": "new"}]
     report = finetune(tmp_path / "model", "classify", train, test=test, steps=30)
     assert (report["test"]["accuracy"], report["test"]["not_in_train"]["accuracy"]) == (66.67, 0)
-    assert report["notes"] == ["1 of test's labels, such as 'new', are not in train"]
+    assert report["notes"] == ["1 of the labels of test, such as 'new', are not in train"]
     answers = list(knowlink.predict(tmp_path / "model", [{"text": "the", "source": "web"}, {"text": "and"}]))
     assert json.dumps([each.extra["label"] for each in answers]) == "[1, false]" and answers[0].extra["source"] == "web"
     with pytest.raises(InputError, match="knowlink's own"):
@@ -187,6 +187,7 @@ def test_examples_that_are_in_train_too_are_scored_apart(finetune, tmp_path):
         ("classify", {"inject": "ernie-thu"}, "ernie-thu needs --vectors"),
         ("classify", {"branches": 1}, "'branches' is for --inject kbert"),
         ("classify", {"inject": "kbert", "facts": "colours"}, "facts cannot be 'colours'"),
+        ("classify", {"pooling": "cls"}, "choose from mean, first"),
         ("classify", {"length": 9999}, "reads at most 512"),
         ("classify", {"train": []}, "there are no examples"),
         ("classify", {"train": [{"text": "a", "label": 1}]}, "every example has the label 1"),
@@ -211,6 +212,10 @@ def test_a_model_is_not_overwritten_by_accident_and_leaves_no_old_knowledge(fine
         (damaged / name).write_bytes((damaged / name).read_bytes()[:30])
         with pytest.raises(KnowlinkError, match=f"{damaged}.*(damaged|cannot load)"):
             TaskModel.open(damaged)
+    for name in ("tokenizer.json", "knowlink_model.json"):
+        (shutil.copytree(folder, tmp_path / name) / name).unlink()
+        with pytest.raises(KnowlinkError, match=f"it lacks {name}"):
+            TaskModel.open(tmp_path / name)
     finetune(folder, "classify", train, overwrite=True)
     assert not any((folder / "knowledge").iterdir())
 

@@ -80,6 +80,7 @@ def test_label_metrics_by_hand():
     assert (relation["accuracy"], relation["f1"], relation["by_label"]) == (50, 50, {"x": 66.67, "y": 0})
     typing = figures("typing", labelled("labels", [[], ["x", "y"], [1]], 1), labelled("labels", [[], ["x"], ["1"]], 1))
     assert (typing["accuracy"], typing["precision"], typing["recall"], typing["f1"]) == (66.67, 100, 66.67, 80)
+    assert figures("ner", [doc("[a ]b[ c][ ]")], [doc("[a] b [c] ")])["f1"] == 100
     assert figures("ner", [doc("[a] b c", complete=False)], [doc("[a] b [c]")])["precision"] == 100
 
 

@@ -68,8 +68,10 @@ def comparison(out: Path, report: Mapping[str, Any], json: bool) -> None:
 
     if json:
         return as_json(report)
-    headings, *rows = tables.table(report)
-    table(rows, *headings)
+    # Folded to a narrow screen, a figure would part from its interval.
+    widths = [max(map(len, column)) for column in zip(*(rows := tables.table(report)), strict=True)]
+    for row in rows:
+        line("  ".join(map(str.ljust, row, widths)).rstrip())
     for text in ("", tables.legend(report), *(f"Note: {note}." for note in report["notes"])):
         line(text)
     return typer.echo(f"Saved the table, the plot and the figures in {out}.")

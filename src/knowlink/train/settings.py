@@ -1,7 +1,7 @@
 """What a run can be told. Nothing here needs torch."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Meta
@@ -32,7 +32,9 @@ def checked(given: Mapping[str, Any], kind: type[S], owner: str = "") -> S:
         try:
             msgspec.convert({name: value}, kind, strict=False)
         except msgspec.ValidationError as error:
-            raise InputError(f"{owner}{name} cannot be {value!r}: {str(error).partition(' - at ')[0]}") from None
+            cause, hint = str(error).partition(" - at ")[0], get_type_hints(kind)[name]
+            cause = f"choose from {', '.join(map(str, get_args(hint)))}" if get_origin(hint) is Literal else cause
+            raise InputError(f"{owner}{name} cannot be {value!r}: {cause}") from None
     return msgspec.convert(given, kind, strict=False)
 
 

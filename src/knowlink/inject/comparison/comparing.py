@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -49,7 +50,7 @@ def compare(
     inject: str | Iterable[str] = (),
     recipes: PathLike | Recipe | Iterable[PathLike | Recipe] = (),
     seeds: int = 3,
-    sizes: int | Iterable[int] = (),
+    sizes: int | Iterable[int] | None = None,
     corpus: DocumentSource | None = None,
     pairs: RowSource | None = None,
     pretraining_steps: int = 200,
@@ -94,7 +95,9 @@ def compare(
             runner.check(method.arm)
         stack.enter_context(_holding(folder))
         results = _run(runner, plain, methods, chosen, numbers)
-        notes = [note for each in results.values() for result in each for note in result.notes]
+        # Of notes that differ only in their figures and examples, one is enough.
+        every = (note for each in results.values() for result in each for note in result.notes)
+        notes = {re.sub(r"\d[\d,]*|'.*'", "", note): note for note in every}.values()
         readers = [each.arm.settings.inject or ("ernie-thu" if each.arm.recipe else None) for each in methods]
         report = {
             "task": task,
@@ -114,8 +117,8 @@ def compare(
     return report
 
 
-def _sizes(given: int | Iterable[int], total: int) -> list[int]:
-    if not (sizes := sorted({given} if isinstance(given, int) else set(given))):
+def _sizes(given: int | Iterable[int] | None, total: int) -> list[int]:
+    if not (sizes := sorted({given} if isinstance(given, int) else set(given or ()))):
         return [total // 10, total] if total // 10 >= _FEWEST_EXAMPLES else [total]
     if not 1 <= sizes[0] <= sizes[-1] <= total:
         raise InputError(f"a size must be from 1 to the {total:,} training examples")
@@ -146,9 +149,9 @@ def _run(
     results: dict[tuple[str, int], list[Result]] = {(name, size): [] for name in every for size in sizes}
     runs = [(size, seed, arm) for size in sizes for seed in seeds for arm in every.values()]
     for number, (size, seed, arm) in enumerate(progress.tracked(runs, "Comparing", len(runs)), 1):
-        logger.info("run %d of %d: %s, %d examples, seed %d", number, len(runs), arm.name, size, seed)
         like = None if arm is plain else results[plain.name, size][-1]
         results[arm.name, size].append(runner.result(arm, size, seed, like))
+        logger.info("run %d of %d is done: %s, %d examples, seed %d", number, len(runs), arm.name, size, seed)
     return results
 
 

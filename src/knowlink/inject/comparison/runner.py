@@ -129,7 +129,11 @@ class Runner:
             if uses & {"mentions", "kb"}:
                 inputs |= {"kb": sources.kb.values(), "index": sources.linker}
             given = {"steps": self._steps, "seed": seed, "shuffled": arm.shuffled, "precision": arm.settings.precision}
-            pretrain(folder, arm.recipe, self._encoder, self._corpus, dev_batches=1, **inputs, **given)
+            try:
+                pretrain(folder, arm.recipe, self._encoder, self._corpus, dev_batches=1, **inputs, **given)
+            except InputError as error:
+                cause = str(error).partition("; --without")[0]
+                raise InputError(f"{arm.name}: {cause}; give a --corpus, or a recipe file of your own") from None
         return folder, msgspec.json.decode((folder / output.REPORT).read_bytes())
 
 

@@ -7,7 +7,17 @@ from typing import Any
 
 def table(report: Mapping[str, Any]) -> list[list[str]]:
     """Return the headings, and then a row for each method and size."""
-    headings = ["examples", "method", report["metric"], "over none", "over shuffled", "tokens", "seconds", "verdict"]
+    headings = [
+        "examples",
+        "method",
+        report["metric"],
+        "over none",
+        "over shuffled",
+        "informed",
+        "tokens",
+        "seconds",
+        "verdict",
+    ]
     return [headings] + [
         [
             f"{row['size']:,}",
@@ -15,6 +25,7 @@ def table(report: Mapping[str, Any]) -> list[list[str]]:
             _interval(row["score"], ""),
             _interval(row.get("over_none"), "+"),
             _interval(row.get("over_shuffled"), "+"),
+            f"{row['with_knowledge']:.0f}%" if row["with_knowledge"] else "",
             f"{row['tokens']:,}",
             f"{row['seconds']:,.0f}",
             row.get("verdict", "control"),
@@ -28,7 +39,8 @@ def legend(report: Mapping[str, Any]) -> str:
     over = f"{len(report['seeds'])} seeds and {report['test_examples']:,} test examples"
     recipes = any(row.get("control", "none") != "none" for row in report["results"])
     control = ' For a recipe, "none" is masked words for as many steps.' if recipes else ""
-    return f"± is the 95% confidence interval, over {over}. Tokens and seconds are those of training one run.{control}"
+    columns = "Informed is the share of those with knowledge in their input. Tokens and seconds are one run's training."
+    return f"± is the 95% confidence interval, over {over}. {columns}{control}"
 
 
 def markdown(report: Mapping[str, Any]) -> str:

@@ -38,7 +38,13 @@ class Ner(Task):
         """Return the spans, each with its type in the place of an entity."""
         if document.mentions is None:
             raise document.error('it needs "mentions": a list, which is empty if the text has none')
-        return {Span(m.start, m.end, (m.type or "").strip() or UNTYPED) for m in document.mentions}
+        spans = set()
+        for mention in document.mentions:
+            # A span that was dragged over a space is meant without it.
+            if words := (text := document.text[mention.start : mention.end]).strip():
+                start, kind = mention.start + text.index(words[0]), mention.type or mention.extra.get("label") or ""
+                spans.add(Span(start, start + len(words), str(kind).strip() or UNTYPED))
+        return spans
 
     @classmethod
     def labels_of(cls, documents: Sequence[Document]) -> list[Label]:

@@ -1,5 +1,6 @@
 """A fine-tuned model: how it reads, answers and is scored, and the folder that holds it."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -42,6 +43,8 @@ _TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32768}
 # Of more than so many times that, training keeps no activations, and computes them again.
 _MOST_KEPT = 4
 
+logger = logging.getLogger(__name__)
+
 
 class _Manifest(msgspec.Struct):
     format: int
@@ -52,6 +55,7 @@ class _Manifest(msgspec.Struct):
     index: str | None
     has_names: bool
     has_tagger: bool
+    files: list[str]
 
 
 class TaskModel(nn.Module):  # type: ignore[misc]
@@ -108,7 +112,18 @@ class TaskModel(nn.Module):  # type: ignore[misc]
         """Answer labelled examples, and return the task's metrics as percentages."""
         documents = checked_gold(self.preparer.task, gold)
         items = [item for batch in self.preparer.batches(documents) for item in batch]
-        return scores(items, self.tallies(items))
+        figures = scores(items, self.tallies(items))
+        for note in self.doubts(figures, "these examples"):
+            logger.warning("%s", note)
+        return figures
+
+    def doubts(self, figures: Mapping[str, Any], name: str) -> Iterator[str]:
+        """Say why some examples' figures may not mean what they seem to."""
+        if unknown := figures.get("by_label", {}).keys() - self.task.numbers.keys():
+            yield f"{len(unknown)} of the labels of {name}, such as {min(unknown)!r}, are not in train"
+        if self.settings.inject and not figures["with_knowledge"]:
+            hint = "they have no roles" if self.sembert else "do their mentions' ids and names match?"
+            yield f"none of {name} received any knowledge: {hint}"
 
     def close(self) -> None:
         """Let go of the index, if the model opened one."""
@@ -156,9 +171,9 @@ class TaskModel(nn.Module):  # type: ignore[misc]
         links = inject in ("kbert", "ernie-thu")
         index = str(sources.linker.path.resolve()) if links and sources.linker else None
         has = links and bool(sources.names), inject == "sembert" and bool(sources.tagger)
-        manifest = _Manifest(
-            FORMAT, self.task.name, self.task.labels, self.settings, [*self.preparer.roles], index, *has
-        )
+        files = sorted(each.relative_to(folder).as_posix() for each in folder.rglob("*") if each.is_file())
+        roles = list(self.preparer.roles)
+        manifest = _Manifest(FORMAT, self.task.name, self.task.labels, self.settings, roles, index, *has, files)
         (folder / TASK).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
 
     @property
@@ -230,9 +245,13 @@ def informed_share(items: Sequence[Item]) -> float:
 def _read_manifest(folder: Path) -> _Manifest:
     if not (folder / TASK).is_file():
         raise KnowlinkError(f"{folder}: this holds no fine-tuned model; make one with `knowlink finetune`")
-    with loading(folder):
+    with loading(folder / TASK):
         record = msgspec.json.decode((folder / TASK).read_bytes(), type=dict)
     if record.get("format") != FORMAT:
         raise KnowlinkError(f"{folder}: task format {record.get('format')} needs a newer knowlink")
-    with loading(folder):
-        return msgspec.convert(record, _Manifest)
+    with loading(folder / TASK):
+        manifest = msgspec.convert(record, _Manifest)
+    # Without some of them, transformers would still load a model: a useless one.
+    if missing := [name for name in manifest.files if not (folder / name).is_file()]:
+        raise KnowlinkError(f"{folder}: the model is damaged: it lacks {', '.join(missing)}")
+    return manifest

@@ -104,8 +104,9 @@ class Run:
         scored = sum(item.size for name, items in self._items.items() if name != "train" for item in items)
         self.lesson = Finetuning(self.model, train, self._items.get("dev", []), scored)
         self.notes += [*sources.notes, *self.model.task.notes(train)]
-        if settings.inject and not informed_share(train):
-            self.notes.append("no training example received any knowledge: do its mentions' ids and names match?")
+        self.notes += self.model.doubts({"with_knowledge": informed_share(train)}, "train")
+        if len({name_of(each).casefold() for each in labels}) < len(labels):
+            self.notes.append("some labels differ only in case, and are learned as different ones")
 
     def train(self, accelerator: Accelerator, checkpoint: Path, tokens: int | None = None) -> dict[str, Any]:
         """Train for as long as the settings say, or on so many `tokens`, and return the report."""
@@ -139,8 +140,7 @@ class Run:
         figures = scores(items, tallies)
         if len(new) < len(items):
             figures["not_in_train"] = scores([items[n] for n in new], [tallies[n] for n in new]) if new else None
-        if unknown := figures.get("by_label", {}).keys() - set(map(name_of, self.model.task.labels)):
-            self.notes.append(f"{len(unknown)} of {name}'s labels, such as {min(unknown)!r}, are not in train")
+        self.notes += self.model.doubts(figures, name)
         return figures
 
     def _input(self, item: Item) -> tuple[Any, ...]:

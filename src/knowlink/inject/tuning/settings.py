@@ -11,7 +11,7 @@ from knowlink.train.settings import Positive, Schedule, checked
 
 Injection = Literal["kbert", "ernie-thu", "sembert"]
 
-_KIND = "(types|relations|description)"
+_KINDS = ("types", "relations", "description")
 _BY_MENTIONS = {"shuffled", "min_probability"}
 # The settings that only some injections have a use for.
 _OWN = {
@@ -51,7 +51,7 @@ class Settings(Schedule, kw_only=True):
     pooling: Literal["mean", "first"] = "mean"
     shuffled: bool = False
     min_probability: Chance = 0.4
-    facts: Annotated[str, Meta(pattern=rf"^{_KIND}(, ?{_KIND})*$")] = "types,relations,description"
+    facts: str = "types,relations,description"
     branches: Annotated[int, Meta(ge=1, le=32)] = 2
     branch_tokens: Annotated[int, Meta(ge=1, le=128)] = 16
     relation_text: bool = True
@@ -68,7 +68,10 @@ class Settings(Schedule, kw_only=True):
         for name in sorted(given.keys() - given_to(inject, given).keys()):
             owners = " or ".join(each for each in _OWN if name in _OWN[each])
             raise InputError(f"the setting {name!r} is for --inject {owners}")
-        return checked(given, cls)
+        settings = checked(given, cls)
+        if not set(settings.facts.replace(" ", "").split(",")) <= set(_KINDS):
+            raise InputError(f"facts cannot be {settings.facts!r}: choose from {', '.join(_KINDS)}, joined by commas")
+        return settings
 
 
 def given_to(inject: str | None, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -111,7 +111,8 @@ class Sources(ExitStack):
                 if text.mentions is None or (
                     text.mentions and not any(each.ids or each.is_gold for each in text.mentions)
                 ):
-                    raise text.error("it has no linked mentions, and there is no --index or --kb to find them with")
+                    lacks = "its mentions are the answer" if blind else "it has no linked mentions"
+                    raise text.error(f"{lacks}, and there is no --index or --kb to find some with")
         finder = Finder(Knowledge(()), self.names, self.linker, least)
         return self._remembered(lambda new: finder.mentions(new, blind), texts, least, blind)
 
