@@ -69,7 +69,8 @@ def comparison(out: Path, report: Mapping[str, Any], json: bool) -> None:
     if json:
         return as_json(report)
     # Folded to a narrow screen, a figure would part from its interval.
-    widths = [max(map(len, column)) for column in zip(*(rows := tables.table(report)), strict=True)]
+    rows = tables.table(report)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         line("  ".join(map(str.ljust, row, widths)).rstrip())
     for text in ("", tables.legend(report), *(f"Note: {note}." for note in report["notes"])):

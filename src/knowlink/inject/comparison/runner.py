@@ -13,6 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from knowlink.data.documents import Document
+from knowlink.data.errors import InputError
 from knowlink.encode.export import model_folder
 from knowlink.formats import documents_in
 from knowlink.formats.files import PathLike, items_of, writing
