@@ -9,6 +9,8 @@ from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError, KnowlinkError
 from knowlink.data.extras import needing
 from knowlink.formats import read_documents, read_entities, write_documents, write_entities
+from knowlink.formats.converting import convert
+from knowlink.formats.source import File
 
 if TYPE_CHECKING:
     from knowlink.graph.embedding import embed as embed
@@ -32,11 +34,13 @@ __all__ = [
     "Document",
     "Entity",
     "Evidence",
+    "File",
     "InputError",
     "KnowlinkError",
     "Linker",
     "Mention",
     "Vectors",
+    "convert",
     "read_documents",
     "read_entities",
     "write_documents",

@@ -11,7 +11,7 @@ from land import FAMILIES
 
 import knowlink
 from knowlink import InputError, KnowlinkError, Linker
-from knowlink.formats.spo import knowledge_in
+from knowlink.formats import entities_in
 from knowlink.inject.items import BRANCH, ID, POSITION, TYPE
 from knowlink.inject.knowledge import Knowledge
 from knowlink.inject.models import kbert
@@ -169,13 +169,13 @@ KB = [
     ],
 )
 def test_facts_take_turns_and_ids_are_never_words(settings, wordings, ada, bath):
-    assert worded_facts(Knowledge(knowledge_in(KB)), wordings, Settings(**settings)) == {"Q1": ada, "Q2": bath}
+    assert worded_facts(Knowledge(entities_in(KB)), wordings, Settings(**settings)) == {"Q1": ada, "Q2": bath}
 
 
 def test_a_file_of_triples_keeps_its_order_and_its_figures(tmp_path):
     path = tmp_path / "graph.spo.gz"
     path.write_bytes(gzip.compress("北京\tfounded\t1045\nAirbus\tmakes\tA380\n北京\tis_a\t城市\n".encode()))
-    facts = worded_facts(Knowledge(knowledge_in(path)), {}, Settings())
+    facts = worded_facts(Knowledge(entities_in(path)), {}, Settings())
     assert facts == {"北京": ["founded 1045", "is a 城市"], "Airbus": ["makes A380"]}
     with pytest.raises(InputError, match="kbert needs a --kb or an --index with facts"):
         knowlink.preview_task("classify", "sentence-transformers/all-MiniLM-L6-v2", [{"text": "a"}], inject="kbert")

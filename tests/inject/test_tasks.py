@@ -209,8 +209,8 @@ def test_a_spreadsheet_reads_as_people_save_it(content, tmp_path):
     ("content", "cause"),
     [
         ("a,x\n", 'expected a heading row with a column "text"'),
-        ("text,label\na,x\nb, c,y\n", r"csv:3: .*3 cells, but there are 2 headings"),
-        ('text,label\n"a,x\nb,y\n', "csv:2: cannot read the row"),
+        ("text,label\na,x\nb, c,y\n", r"csv:3: .*3 cells, but there are 2 columns"),
+        ('text,label\n"a,x\nb,y\n', "csv:2: cannot split the row"),
         ("text,label,Label\n", "two columns are named 'label'"),
     ],
 )

@@ -1,9 +1,8 @@
 """The commands, each a thin call of `Linker` or of one function."""
 
 import sys
-from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -12,6 +11,7 @@ import knowlink
 from knowlink.cli import display, reports, tasks, training
 from knowlink.cli.options import (
     Candidates,
+    Column,
     Corpus,
     Detect,
     Dev,
@@ -23,13 +23,16 @@ from knowlink.cli.options import (
     Kb,
     Lang,
     Model,
+    NewIds,
     Output,
     Snippets,
-    protect,
+    To,
+    files,
 )
 from knowlink.data import progress
 from knowlink.data.extras import needing
-from knowlink.formats.files import STANDARD_STREAM
+from knowlink.formats import documents_in, output_format
+from knowlink.formats.files import STANDARD_STREAM, protect
 
 if TYPE_CHECKING:
     from knowlink import Linker
@@ -76,12 +79,27 @@ def index(
     encoder: Model = None,
     lang: Lang = None,
     max_mentions: Annotated[int, Option(metavar="N", min=1, help="The most mentions to index for one entity.")] = 1000,
+    most_linked: Annotated[
+        int | None, Option(metavar="N", min=1, help="Keep only the N entities that have the most labels.")
+    ] = None,
+    format: Format = None,
+    column: Column = None,
+    new_ids: NewIds = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an index that is already there.")] = False,
     json: Json = False,
 ) -> None:
     """Build an index from a knowledge base, a labelled corpus, or both."""
     linker = knowlink.Linker.build(
-        index, kb, corpus, dev=dev, encoder=encoder, lang=lang, max_mentions=max_mentions, overwrite=overwrite
+        index,
+        files(kb, format, column, "entities"),
+        files(corpus, format, column),
+        dev=files(dev, format, column),
+        encoder=encoder,
+        lang=lang,
+        max_mentions=max_mentions,
+        most_linked=most_linked,
+        new_ids=new_ids,
+        overwrite=overwrite,
     )
     display.built(index, linker.info(), json)
 
@@ -91,6 +109,7 @@ def link(
     index: Index,
     inputs: Inputs,
     output: Output = None,
+    to: To = None,
     detect: Detect = False,
     exhaustive: Exhaustive = False,
     type: Annotated[
@@ -100,19 +119,22 @@ def link(
     snippets: Snippets = False,
     show: Annotated[bool, Option("--show", help="Show the marked text even in a pipe.")] = False,
     format: Format = None,
+    column: Column = None,
 ) -> None:
     """Link documents. A terminal shows the marked text; a pipe or a file gets JSON lines."""
-    if output and show:
+    if (output or to) and show:
         raise typer.BadParameter("give --show or --output, not both")
-    protect(output, index, inputs)
-    documents = chain.from_iterable(knowlink.read_documents(each, format) for each in inputs)
+    written = output_format(output or STANDARD_STREAM, to, "documents")
+    protect(output, [index, *inputs])
+    documents = documents_in(files(inputs, format, column))
     linked = _open(index).link_many(documents, detect=detect, exhaustive=exhaustive, types=type, candidates=candidates)
-    if output is None and (show or sys.stdout.isatty()):
+    if output is None and to is None and (show or sys.stdout.isatty()):
         display.documents(linked, snippets or sys.stdout.isatty())
     else:
         target = output or STANDARD_STREAM
         shares_screen = target == STANDARD_STREAM and sys.stdout.isatty()
-        knowlink.write_documents(target, linked if shares_screen else progress.tracked(linked, "Linking"), snippets)
+        tracked = linked if shares_screen else progress.tracked(linked, "Linking")
+        knowlink.write_documents(target, tracked, snippets, written)
 
 
 @app.command(epilog='Example: knowlink nearest diseases "He has chorea." --start 7 --end 13 --all-mentions')
@@ -142,12 +164,16 @@ def add(
     replace: Annotated[
         bool, Option("--replace", help="Let a new text replace a known document and its labels.")
     ] = False,
+    format: Format = None,
+    column: Column = None,
+    new_ids: NewIds = False,
     json: Json = False,
 ) -> None:
     """Add entities and labels, which count from the next call."""
     if not kb and not corpus:
         raise typer.BadParameter("give --kb or --corpus")
-    display.changes("Added or updated", _open(index).add(kb, corpus, replace=replace), json)
+    given = files(kb, format, column, "entities"), files(corpus, format, column)
+    display.changes("Added or updated", _open(index).add(*given, replace=replace, new_ids=new_ids), json)
 
 
 @app.command(epilog="Example: knowlink remove diseases --entity D006816 --document note-7")
@@ -164,20 +190,22 @@ def remove(
 
 
 @app.command(epilog="Example: knowlink calibrate diseases --dev held-out.jsonl")
-def calibrate(index: Index, dev: Dev = None, json: Json = False) -> None:
+def calibrate(index: Index, dev: Dev = None, format: Format = None, column: Column = None, json: Json = False) -> None:
     """Refit the probabilities and detection on the index's labels."""
-    display.calibrated(_open(index).calibrate(dev), json)
+    display.calibrated(_open(index).calibrate(files(dev, format, column)), json)
 
 
 @app.command(epilog="Example: knowlink evaluate diseases test.jsonl --json")
 def evaluate(
     index: Index,
-    gold: Annotated[str, Argument(metavar="GOLD", help="Labelled documents, as JSON lines.")],
+    gold: Annotated[str, Argument(metavar="GOLD", help="Labelled documents.")],
     detect: Detect = False,
     exhaustive: Exhaustive = False,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Plot reliability and precision against coverage: .svg, .png or .pdf.")
     ] = None,
+    format: Format = None,
+    column: Column = None,
     json: Json = False,
 ) -> None:
     """Score the linker against labelled documents."""
@@ -186,7 +214,7 @@ def evaluate(
             from knowlink.link.plots import picture_format
 
         picture_format(plot)
-    figures = _open(index).evaluate(gold, detect=detect, exhaustive=exhaustive)
+    figures = _open(index).evaluate(files(gold, format, column), detect=detect, exhaustive=exhaustive)
     reports.evaluation(figures, json)
     if plot:
         knowlink.plot_evaluation(figures, plot)
@@ -217,16 +245,43 @@ def discover(
     ] = 0.85,
     snippets: Annotated[bool, Option("--snippets", help="Quote each mention's sentence.")] = False,
     format: Format = None,
+    column: Column = None,
 ) -> None:
     """Group mentions that have no entity into proposed ones, for `add --kb`. A terminal shows the commonest."""
-    protect(output, index, inputs)
-    documents = chain.from_iterable(knowlink.read_documents(each, format) for each in inputs)
+    protect(output, [index, *inputs])
+    documents = documents_in(files(inputs, format, column))
     proposed = _open(index).discover(documents, detect=detect, below=below, likeness=likeness, snippets=snippets)
     if output is None and sys.stdout.isatty():
         reports.proposals(proposed)
     else:
         knowlink.write_entities(output or STANDARD_STREAM, proposed)
         typer.echo(f"Proposed {display.count(len(proposed), 'entity', 'entities')}.", err=True)
+
+
+@app.command(epilog="Example: knowlink convert diseases.obo diseases.jsonl")
+def convert(
+    source: Annotated[str, Argument(metavar="INPUT", help="A knowledge base or documents; - for standard input.")],
+    target: Annotated[str, Argument(metavar="OUT", help="What to write, in the format that it is named for; or -.")],
+    format: Format = None,
+    to: To = None,
+    kind: Annotated[
+        Literal["documents", "entities"] | None, Option(help="What to take from a file that can hold either.")
+    ] = None,
+    column: Column = None,
+    lang: Annotated[
+        str | None, Option(metavar="CODE", help="Keep names in this language, or give it to documents.")
+    ] = None,
+    qids: Annotated[
+        str | None, Option(metavar="FILE", help="For a wiki's dump: its page_props table, or a Wikidata dump.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Write a knowledge base or documents as JSON lines, or in another format."""
+    done = knowlink.convert(files(source, None, column), target, format, to=to, kind=kind, lang=lang, qids=qids)
+    if json and target != STANDARD_STREAM:
+        return display.as_json(done)
+    nouns = ("entity", "entities") if done["kind"] == "entities" else ("document", "documents")
+    return typer.echo(f"Wrote {display.count(done['count'], *nouns)}, read as {done['format']}.", err=True)
 
 
 @app.command(epilog="Example: knowlink info diseases")

@@ -11,12 +11,13 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from knowlink.data.errors import InputError
-from knowlink.formats.files import STANDARD_STREAM
+from knowlink.formats import READERS, format_named
+from knowlink.formats.detection import Kind
+from knowlink.formats.source import File
 
 Index = Annotated[Path, Argument(metavar="INDEX", help="The index's folder.")]
-Kb = Annotated[list[str] | None, Option(metavar="FILE", help="Entities, as JSON lines. Repeatable.")]
-Corpus = Annotated[list[str] | None, Option(metavar="FILE", help="Labelled documents, as JSON lines. Repeatable.")]
+Kb = Annotated[list[str] | None, Option(metavar="FILE", help="A knowledge base, in any of the formats. Repeatable.")]
+Corpus = Annotated[list[str] | None, Option(metavar="FILE", help="Labelled documents, or a wiki's dump. Repeatable.")]
 Dev = Annotated[str | None, Option(metavar="FILE", help="Labelled documents to calibrate on; stored, never indexed.")]
 Detect = Annotated[bool, Option("--detect", help="Ignore the given mentions, and find them.")]
 Exhaustive = Annotated[
@@ -24,9 +25,21 @@ Exhaustive = Annotated[
 ]
 Candidates = Annotated[int, Option(metavar="N", min=1, help="How many candidates to list.")]
 Snippets = Annotated[bool, Option("--snippets", help="Quote labelled text in the evidence that is written out.")]
-Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="JSON lines or plain text; - for standard input.")]
-Output = Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write JSON lines here.")]
-Format = Annotated[str | None, Option(metavar="NAME", help="jsonl, text (one document) or lines (one a line).")]
+Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Files or folders of documents; - for standard input.")]
+Output = Annotated[
+    str | None, Option("--output", "-o", metavar="FILE", help="Write here, in the format that it is named for.")
+]
+To = Annotated[
+    str | None, Option("--to", metavar="NAME", help="Write jsonl, pubtator, bioc, bioc-json, brat (a folder) or csv.")
+]
+Column = Annotated[
+    list[str] | None,
+    Option(metavar="WHAT=HEADING", help="Name or number a table's column, such as id=Code or text=2. Repeatable."),
+]
+NewIds = Annotated[bool, Option("--new-ids", help="Go on even if hardly any label's id is in the knowledge base.")]
+Format = Annotated[
+    str | None, Option(metavar="NAME", help="The input's format, such as lines. By default it is detected.")
+]
 Model = Annotated[
     str | None, Option(metavar="NAME|DIR", help="A trained encoder or a Hugging Face model, instead of the default.")
 ]
@@ -71,12 +84,12 @@ def is_first_process(*logged: str) -> bool:
     return first
 
 
-def protect(file: str | None, folder: Path, inputs: list[str]) -> None:
-    """Refuse to write over an input, or over a part of the index or the model that is being used."""
-    if file is None or file == STANDARD_STREAM:
-        return
-    output = Path(file)
-    if output.is_file() and any(Path(each).exists() and output.samefile(each) for each in inputs):
-        raise InputError("this is the input too, which would be lost; write to another file", str(output))
-    if output.exists() and output.resolve().is_relative_to(folder.resolve()):
-        raise InputError(f"this is a part of {folder}; write to another file", str(output))
+def files(paths: Any, format: str | None, columns: list[str] | None, kind: Kind = "documents") -> Any:
+    """Give a path, or each of a list, the way to read it. A format counts only for the files that it can be of."""
+    if isinstance(paths, list):
+        return [files(path, format, columns, kind) for path in paths]
+    chosen = {role.strip().lower(): name for role, _, name in (each.partition("=") for each in columns or ())}
+    if not all(chosen.values()):
+        raise typer.BadParameter("--column takes WHAT=HEADING, such as name=Bezeichnung")
+    suits = format is not None and format_named(format) in READERS[kind]
+    return paths and File(paths, format if suits else None, columns=chosen)

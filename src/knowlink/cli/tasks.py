@@ -10,6 +10,8 @@ from typer import Argument, Option
 import knowlink
 from knowlink.cli import task_reports
 from knowlink.cli.options import (
+    Column,
+    Format,
     Json,
     Minutes,
     Out,
@@ -20,12 +22,12 @@ from knowlink.cli.options import (
     Set,
     Steps,
     file_option,
+    files,
     is_first_process,
     merged_settings,
-    protect,
 )
 from knowlink.data import progress
-from knowlink.formats.files import STANDARD_STREAM
+from knowlink.formats.files import STANDARD_STREAM, protect
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -33,7 +35,7 @@ Task = Annotated[Literal["classify", "ner", "typing", "relation", "qa", "srl"], 
 Encoder = Annotated[str, Option(metavar="NAME|DIR", help="A Hugging Face model, or a result of pretrain.")]
 Train = Annotated[list[str], file_option("Labelled examples. Repeatable.")]
 Dev = Annotated[str | None, file_option("Examples that choose the checkpoint to keep.")]
-Kb = Annotated[list[str] | None, file_option("Entities, or rows of subject, predicate and object. Repeatable.")]
+Kb = Annotated[list[str] | None, file_option("A knowledge base, or a file of triples. Repeatable.")]
 Index = Annotated[str | None, Option("--index", metavar="INDEX", help="Find and link mentions with this index.")]
 Vectors = Annotated[str | None, Option(metavar="DIR", help="For ernie-thu: entity vectors from `embed`.")]
 Relations = Annotated[str | None, file_option("For kbert: rows of a relation's id and its wording.")]
@@ -65,10 +67,14 @@ def finetune(
     seed: Seed = None,
     precision: Precision = None,
     setting: Set = None,
+    format: Format = None,
+    column: Column = None,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Fine-tune an encoder for a task, with or without knowledge. After an interruption, the same command resumes."""
+    train, dev, test = (files(each, format, column) for each in (train, dev, test))
+    kb = files(kb, format, column, "entities")
     knowledge = {"inject": inject, "kb": kb, "index": index, "vectors": vectors, "relations": relations, "roles": roles}
     run = {"epochs": epochs, "minutes": minutes, "steps": steps, "seed": seed, "precision": precision}
     given = merged_settings(knowlink.finetune, setting, **knowledge, **run)
@@ -86,13 +92,12 @@ def predict(
     output: Output = None,
     index: Index = None,
     roles: Roles = None,
-    format: Annotated[
-        str | None, Option(metavar="NAME", help="jsonl, table, text (one document) or lines (one a line).")
-    ] = None,
+    format: Format = None,
+    column: Column = None,
 ) -> None:
     """Answer with a fine-tuned model, as JSON lines in the shape of its training data."""
-    protect(output, model, inputs)
-    answers = knowlink.predict(model, inputs, index=index, roles=roles, format=format)
+    protect(output, [model, *inputs])
+    answers = knowlink.predict(model, files(inputs, format, column), index=index, roles=roles)
     to_file = output not in (None, STANDARD_STREAM)
     knowlink.write_documents(output or STANDARD_STREAM, progress.tracked(answers, "Predicting" if to_file else None))
 
@@ -134,9 +139,13 @@ def compare(
     seed: Annotated[int | None, Option(metavar="N", min=0, help="The first seed. Default: 0.")] = None,
     precision: Precision = None,
     setting: Set = None,
+    format: Format = None,
+    column: Column = None,
     json: Json = False,
 ) -> None:
     """Test methods against no knowledge and shuffled knowledge. After an interruption, the same command resumes."""
+    train, dev, test = (files(each, format, column) for each in (train, dev, test))
+    kb = files(kb, format, column, "entities")
     given: dict[str, Any] = {"kb": kb, "index": index, "vectors": vectors, "relations": relations, "roles": roles}
     given |= {"epochs": epochs, "minutes": minutes, "seed": seed, "precision": precision}
     given |= {"dev": dev, "inject": inject, "recipes": recipe, "seeds": seeds, "sizes": size}

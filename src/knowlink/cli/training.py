@@ -1,6 +1,6 @@
 """The commands that need the `train` extra, each a thin call of one function."""
 
-from itertools import chain
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -9,12 +9,15 @@ from typer import Argument, Option
 import knowlink
 from knowlink.cli import reports
 from knowlink.cli.options import (
+    Column,
     Corpus,
+    Format,
     Json,
     Kb,
     Lang,
     Minutes,
     Model,
+    NewIds,
     Out,
     Overwrite,
     Precision,
@@ -22,10 +25,11 @@ from knowlink.cli.options import (
     Set,
     Steps,
     file_option,
+    files,
     is_first_process,
     merged_settings,
 )
-from knowlink.formats import is_named_json
+from knowlink.formats.detection import by_name
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -44,6 +48,9 @@ def train(
     seed: Seed = None,
     precision: Precision = None,
     setting: Set = None,
+    format: Format = None,
+    column: Column = None,
+    new_ids: NewIds = False,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
@@ -55,7 +62,15 @@ def train(
     )
     speaks = is_first_process()
     report = knowlink.train_encoder(
-        out, kb, corpus, dev=dev, encoder=encoder, lang=lang, overwrite=overwrite, **settings
+        out,
+        files(kb, format, column, "entities"),
+        files(corpus, format, column),
+        dev=files(dev, format, column),
+        encoder=encoder,
+        lang=lang,
+        new_ids=new_ids,
+        overwrite=overwrite,
+        **settings,
     )
     if speaks:
         reports.training(out, report, json)
@@ -130,13 +145,20 @@ def pretrain(
     precision: Precision = None,
     setting: Set = None,
     format: Annotated[
-        str | None, Option(metavar="NAME", help="For corpus files not named as JSON: jsonl, text or lines.")
+        str | None, Option(metavar="NAME", help="That of corpus files not named as JSON, such as lines.")
     ] = None,
+    column: Column = None,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Teach an encoder your text and knowledge base. After an interruption, the same command resumes."""
-    data = {"kb": kb, "index": index, "vectors": vectors, "pairs": pairs, "word_vectors": word_vectors}
+    data = {
+        "kb": files(kb, None, column, "entities"),
+        "index": index,
+        "vectors": vectors,
+        "pairs": pairs,
+        "word_vectors": word_vectors,
+    }
     data |= {"dialogues": dialogues, "discourse": discourse, "relevance": relevance}
     run = {
         "minutes": minutes,
@@ -147,8 +169,7 @@ def pretrain(
     }
     call = knowlink.preview if preview else knowlink.pretrain
     given = merged_settings(call, setting, min_probability=min_probability, **data, **run)
-    files = (knowlink.read_documents(file, None if is_named_json(file) else format) for file in corpus)
-    documents = chain.from_iterable(files) if format else corpus
+    documents = [files(each, None if by_name(Path(each)) == "jsonl" else format, column) for each in corpus]
     if preview:
         return reports.previews(knowlink.preview(recipe, encoder, documents, without=without or (), **given), json)
     speaks = is_first_process()

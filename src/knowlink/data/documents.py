@@ -11,6 +11,8 @@ from knowlink.data.errors import InputError
 from knowlink.data.records import Id, parse
 
 MACHINE = "knowlink"
+# The key that holds the id of the entity that a document, such as an encyclopedia's article, is about.
+ABOUT = "about"
 MAX_CHARACTERS = 10_000_000
 
 _DOCUMENT_KEYS = frozenset({"id", "text", "lang", "title", "complete", "mentions"})

@@ -8,6 +8,8 @@ import msgspec
 from knowlink.data.errors import InputError
 from knowlink.data.records import Id, parse
 
+ALT_IDS = "alt_ids"
+
 _KEYS = frozenset({"id", "name", "aliases", "description", "types", "relations"})
 
 
@@ -49,8 +51,19 @@ class Entity(msgspec.Struct):
             self.description or other.description,
             list(dict.fromkeys(self.types + other.types)),
             list(dict.fromkeys(self.relations + other.relations)),
-            other.extra | self.extra,
+            _joined(self.extra, other.extra),
         )
+
+
+def _joined(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    joined = second | first
+    for key in first.keys() & second.keys() & {ALT_IDS, "descriptions", "names"}:
+        match first[key], second[key]:
+            case list(a), list(b):
+                joined[key] = a + [each for each in b if each not in a]
+            case dict(a), dict(b):
+                joined[key] = b | a
+    return joined
 
 
 def by_language(descriptions: object) -> dict[str, str]:

@@ -11,6 +11,7 @@ from knowlink.data.errors import InputError
 from knowlink.data.records import parse
 from knowlink.formats import jsonl
 from knowlink.formats.files import PathLike, display_name, is_path, items_of, numbered_lines, reading
+from knowlink.formats.source import Source
 
 RecordSource = PathLike | Iterable[PathLike | Mapping[str, Any]]
 R = TypeVar("R", bound=msgspec.Struct)
@@ -44,10 +45,8 @@ def records_in(source: RecordSource, kind: type[R]) -> Iterator[R]:
     keys = frozenset(kind.__struct_fields__)
     for item in items_of(source, (Mapping,)):
         if is_path(item):
-            with reading(item) as stream:
-                yield from (
-                    parse(record, kind, keys, origin) for record, origin in jsonl.records(stream, display_name(item))
-                )
+            with Source.open(item) as file:
+                yield from (parse(record, kind, keys, origin) for record, origin in jsonl.records(file))
         else:
             yield parse(item, kind, keys, "")
 

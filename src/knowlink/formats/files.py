@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -21,6 +22,12 @@ PathLike = str | os.PathLike[str]
 STANDARD_STREAM = "-"
 MAX_LINE_BYTES = 2**28
 
+BUFFER = 2**16
+# What reading a file that is damaged or cut off may raise.
+DAMAGE = OSError, EOFError, lzma.LZMAError, zlib.error
+
+_SIGNATURES = {".gz": rb"\x1f\x8b\x08", ".bz2": rb"BZh\d(1AY&SY|\x17rE8P\x90)", ".xz": rb"\xfd7zXZ\x00"}
+_AFTER_LONE_RETURN = re.compile(rb"(?<=\r)(?!\n|\Z)")
 _COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -47,32 +54,60 @@ def bare_suffix(path: PathLike) -> str:
 
 @contextmanager
 def reading(path: PathLike) -> Iterator[io.BufferedReader]:
-    """Open a file, or `-` for standard input, and turn a failure to read it into an error that names it."""
+    """Open a file, or `-` for standard input, unpacked if it is compressed. A failure to read it names it."""
     try:
-        if path == STANDARD_STREAM:
-            yield cast(io.BufferedReader, sys.stdin.buffer)
-        else:
-            with _COMPRESSORS.get(Path(path).suffix.lower(), open)(path, "rb") as stream:
-                yield stream
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        with ExitStack() as stack:
+            opened = sys.stdin.buffer if path == STANDARD_STREAM else stack.enter_context(Path(path).open("rb", BUFFER))
+            stream = cast(io.BufferedReader, opened)
+            for suffix, signature in _SIGNATURES.items():
+                if re.match(signature, stream.peek(10)):
+                    stream = stack.enter_context(io.BufferedReader(_COMPRESSORS[suffix](stream, "rb"), BUFFER))
+            yield stream
+    except DAMAGE as error:
         raise InputError(getattr(error, "strerror", None) or str(error), display_name(path)) from None
 
 
-def decode(data: bytes, name: str, first_line: int = 1) -> str:
+def share_read(stream: IO[bytes]) -> float:
+    """Say how much of a file has been read, as it lies on the disk; 0, for a pipe."""
+    size = os.fstat(number := stream.fileno()).st_size
+    return os.lseek(number, 0, os.SEEK_CUR) / size if size else 0
+
+
+def decode(data: bytes, name: str, first_line: int = 1, errors: str = "strict") -> str:
     """Read UTF-8, with or without a byte-order mark."""
     try:
-        return data.decode("utf-8-sig")
+        return data.decode(errors=errors).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = first_line + data.count(b"\n", 0, error.start)
         raise InputError("this is not UTF-8 text; save the file as UTF-8", f"{name}:{line}") from None
 
 
-def numbered_lines(stream: IO[bytes], name: str) -> Iterator[tuple[int, str]]:
-    """Yield the lines, with their ends, counting from 1."""
-    for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES + 1), b""), 1):
-        if len(line) > MAX_LINE_BYTES:
-            raise InputError(f"the line is longer than the limit of {MAX_LINE_BYTES:,} bytes", f"{name}:{number}")
-        yield number, decode(line, name, number)
+def numbered_lines(stream: IO[bytes], name: str, errors: str = "strict") -> Iterator[tuple[int, str]]:
+    """Yield the lines, with their ends of any kind, counting from 1."""
+    number = 0
+    try:
+        for data in iter(partial(stream.readline, MAX_LINE_BYTES + 1), b""):
+            if len(data) > MAX_LINE_BYTES:
+                raise InputError(
+                    f"the line is longer than the limit of {MAX_LINE_BYTES:,} bytes", f"{name}:{number + 1}"
+                )
+            # Only a file with no line feed at all ends its lines with a return.
+            for line in (data,) if number or data[-1:] == b"\n" else _AFTER_LONE_RETURN.split(data):
+                number += 1
+                yield number, decode(line, name, number, errors)
+    except DAMAGE as error:
+        raise InputError(f"cannot read on from here: {error}", f"{name}:{number + 1}") from None
+
+
+def protect(output: PathLike | None, used: Iterable[PathLike]) -> None:
+    """Refuse to write over a file that is being used, or over one in a folder that is."""
+    if output is None or output == STANDARD_STREAM or not (target := Path(output)).exists():
+        return
+    for path in map(Path, used):
+        if target.is_file() and path.is_file() and target.samefile(path):
+            raise InputError("this is the input too, which would be lost; write to another file", str(output))
+        if path.is_dir() and target.resolve().is_relative_to(path.resolve()):
+            raise InputError(f"this is a part of {path}; write to another file", str(output))
 
 
 @contextmanager

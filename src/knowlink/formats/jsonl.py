@@ -1,37 +1,82 @@
-"""JSON lines: one document or entity a line."""
+"""JSON lines: one document or entity a line. One array or one indented object is read too."""
 
-from collections.abc import Iterator
-from typing import IO
+import re
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from knowlink.data.documents import Document
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
-from knowlink.formats.files import numbered_lines
+from knowlink.formats.files import MAX_LINE_BYTES, PathLike, decode, writing
+from knowlink.formats.quotes import Claim, placed
+from knowlink.formats.source import Source
+
+_NOT_LINES = re.compile(r"\s*(\[\s*(\{|]|\Z)|\{[^\n]*+(?<=[\[{,])\n)")
 
 
-def records(stream: IO[bytes], name: str) -> Iterator[tuple[object, str]]:
-    """Yield the value of each line that is not blank, with its file and line."""
-    for number, line in numbered_lines(stream, name):
-        if not line.strip():
-            continue
-        origin = f"{name}:{number}"
-        try:
-            record = msgspec.json.decode(line)
-        except (msgspec.DecodeError, RecursionError) as error:
-            cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-            raise InputError(f"expected one JSON object a line: {cause}", origin) from None
-        if isinstance(record, list):
-            raise InputError("expected one JSON object a line, not an array", origin)
-        yield record, origin
+def records(source: Source) -> Iterator[tuple[object, str]]:
+    """Yield each record, with its file and line."""
+    if _NOT_LINES.match(source.head):
+        yield from _whole(source)
+        return
+    for line, origin in source.lines():
+        if line.strip():
+            try:
+                yield msgspec.json.decode(line), origin
+            except (msgspec.DecodeError, RecursionError) as error:
+                raise InputError(f"expected one JSON object a line: {_cause(error)}", origin) from None
 
 
-def read_documents(stream: IO[bytes], name: str) -> Iterator[Document]:
-    """Read a document from each line that is not blank."""
-    return (Document.from_dict(record, origin) for record, origin in records(stream, name))
+def _whole(source: Source) -> Iterator[tuple[object, str]]:
+    if len(data := source.stream.read(MAX_LINE_BYTES + 1)) > MAX_LINE_BYTES:
+        raise source.error(f"one JSON value may have {MAX_LINE_BYTES:,} bytes; write one object a line")
+    try:
+        value = msgspec.json.decode(decode(data, source.name))
+    except (msgspec.DecodeError, RecursionError) as error:
+        place = int(byte[1]) if (byte := re.search(r"\(byte (\d+)\)", str(error))) else len(data.rstrip())
+        line = 1 + data.count(b"\n", 0, place)
+        raise InputError(
+            f"expected one JSON object a line, or one array: {_cause(error)}", f"{source.name}:{line}"
+        ) from None
+    if isinstance(value, list):
+        yield from ((each, f"{source.name}[{number}]") for number, each in enumerate(value))
+    else:
+        yield value, source.name
 
 
-def read_entities(stream: IO[bytes], name: str) -> Iterator[Entity]:
-    """Read an entity from each line that is not blank."""
-    return (Entity.from_dict(record, origin) for record, origin in records(stream, name))
+def _cause(error: Exception) -> object:
+    return "it is nested too deeply" if isinstance(error, RecursionError) else error
+
+
+def read_documents(source: Source) -> Iterator[Document]:
+    """Read a document from each record."""
+    return (requoted(Document.from_dict(record, origin), source) for record, origin in records(source))
+
+
+def requoted(document: Document, source: Source) -> Document:
+    """Hold mentions that quote their `text` to it."""
+    mentions = document.mentions or []
+    if any(isinstance(quote := each.extra.get("text"), str) and quote != each.text for each in mentions if each.extra):
+        quotes = [quote if isinstance(quote := each.extra.get("text"), str) else None for each in mentions]
+        claims = [Claim(each, quote, document.origin) for each, quote in zip(mentions, quotes, strict=True)]
+        document.mentions = placed(document.text, claims, source)
+    return document
+
+
+def read_entities(source: Source) -> Iterator[Entity]:
+    """Read an entity from each record."""
+    return (Entity.from_dict(record, origin) for record, origin in records(source))
+
+
+def write_documents(path: PathLike, documents: Iterable[Document], snippets: bool) -> None:
+    """Write a line for each document."""
+    with writing(path) as stream:
+        for document in documents:
+            stream.write(document.to_json(snippets) + b"\n")
+
+
+def write_entities(path: PathLike, entities: Iterable[Entity]) -> None:
+    """Write a line for each entity."""
+    with writing(path) as stream:
+        stream.writelines(msgspec.json.encode(entity.to_dict()) + b"\n" for entity in entities)

@@ -1,20 +1,16 @@
-"""Delimited text, as spreadsheets and scripts save it: triples, word pairs and the like."""
+"""Tables with a fixed set of columns: triples, word pairs and the like."""
 
-import csv
 import math
 import re
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from knowlink.data.errors import InputError
-from knowlink.formats.files import PathLike, display_name, is_path, items_of, numbered_lines, reading
+from knowlink.formats.files import PathLike, is_path, items_of
+from knowlink.formats.grid import Cells, grid
+from knowlink.formats.source import Source
 
 RowSource = PathLike | Sequence[PathLike | Sequence[Any]]
-
-_SEPARATORS = "\t;,| "
-_LINES_TO_JUDGE_BY = 50
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 class Table(NamedTuple):
@@ -57,60 +53,44 @@ def rows_in(source: RowSource | None, table: Table) -> Iterator[Row]:
     """Stream the rows of a file, or of any mix of files and tuples."""
     for number, item in enumerate(items_of(source), 1):
         if is_path(item):
-            yield from _read(item, table)
+            with Source.open(item) as file:
+                yield from rows_of(file, table)
         else:
             cells = [str(cell).strip() for cell in item] if isinstance(item, Sequence) else []
             yield _row(cells, table, None, f"item {number}")
 
 
-def _read(path: PathLike, table: Table) -> Iterator[Row]:
-    name, order, heading, rows = display_name(path), None, None, 0
-    with reading(path) as stream:
-        lines = ((f"{name}:{number}", line) for number, line in numbered_lines(stream, name) if line.strip())
-        opening = list(islice(lines, _LINES_TO_JUDGE_BY))
-        separator = _separator(opening, table)
-        for origin, line in chain(opening, lines):
-            # Files that were joined repeat their heading.
-            if not (cells := _cells(line, separator, origin)) or cells == heading:
+def rows_of(source: Source, table: Table) -> Iterator[Row]:
+    """Stream the rows of an open file."""
+    if re.match(r'\s*(\{\s*"|\[\s*[\[{"])', source.head):
+        raise InputError(
+            f"this looks like JSON; expected {table.wanted}, separated by tabs or commas", f"{source.name}:1"
+        )
+    return table_rows(grid(source, "\t;,| "), table, source.name)
+
+
+def table_rows(rows: Iterable[Cells], table: Table, name: str) -> Iterator[Row]:
+    """Put rows' cells in the table's order. Comments, a title and a heading may come first."""
+    order, heading, count, title = None, None, 0, None
+    for cells, origin in (([cell.strip() for cell in cells], origin) for cells, origin in rows):
+        # Files that were joined repeat their heading.
+        if cells == heading:
+            continue
+        if not count and not order:
+            is_comment = cells[0] == "#" or cells[0].startswith("# ")
+            order = None if is_comment and len(cells) != len(table.columns) else _heading(cells, table, origin)
+            heading = cells if order else None
+            if order or is_comment:
                 continue
-            if not rows and not order:
-                order = (
-                    None
-                    if line.startswith("# ") and len(cells) != len(table.columns)
-                    else _heading(cells, table, origin)
-                )
-                heading = cells if order else None
-                is_title = len(cells) == 1 and origin == opening[0][0] and len(opening) > 1
-                if order or is_title or line.startswith("# "):
-                    continue
-            rows += 1
-            yield _row(cells, table, order, origin)
-    if not rows:
+            if len(cells) == 1 and not title:
+                title = cells, origin
+                continue
+        count += 1
+        yield _row(cells, table, order, origin)
+    if title and not count and not order:
+        _row(title[0], table, None, title[1])
+    if not count:
         raise InputError(f"the file has no rows; expected {table.wanted}", name)
-
-
-def _separator(lines: list[tuple[str, str]], table: Table) -> str:
-    """Choose the first separator that most lines hold. Spaces come last, since cells may hold them too."""
-    if lines and lines[0][1].lstrip().startswith(("{", "[")):
-        raise InputError(f"this looks like JSON; expected {table.wanted}, separated by tabs or commas", lines[0][0])
-    return next((each for each in _SEPARATORS if 2 * sum(each in line for _, line in lines) >= len(lines)), "\t")
-
-
-def _cells(line: str, separator: str, origin: str) -> list[str]:
-    if "\0" in line or "\r" in line.rstrip():
-        raise InputError("save the file as UTF-8 text, with a line feed after each row", origin)
-    if separator == "\t":
-        # Most tab-separated files quote nothing, so a quotation mark inside a cell is a part of it.
-        cells = [m[1].replace('""', '"') if (m := _QUOTED.fullmatch(c.strip())) else c for c in line.split("\t")]
-    else:
-        try:
-            cells = next(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True, strict=True))
-        except csv.Error as error:
-            raise InputError(f"cannot split the row into cells: {error}", origin) from None
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
 
 
 def _heading(cells: list[str], table: Table, origin: str) -> list[int] | None:

@@ -1,11 +1,11 @@
 """Plain text, as one document or as one a line."""
 
 from collections.abc import Iterator
-from typing import IO
 
 from knowlink.data.documents import MAX_CHARACTERS, Document
 from knowlink.data.errors import InputError
 from knowlink.formats.files import STANDARD_STREAM, decode, display_name, numbered_lines
+from knowlink.formats.source import Source
 
 _MAX_BYTES = 4 * MAX_CHARACTERS
 
@@ -20,9 +20,9 @@ def _document(text: str, name: str, suffix: str = "") -> Document:
     return document.checked()
 
 
-def read_whole(stream: IO[bytes], name: str) -> Iterator[Document]:
+def read_whole(source: Source) -> Iterator[Document]:
     """Read the file as one document, line ends and all."""
-    data = stream.read(_MAX_BYTES + 1)
+    data, name = source.stream.read(_MAX_BYTES + 1), source.name
     if len(data) > _MAX_BYTES or len(text := decode(data, name)) > MAX_CHARACTERS:
         raise InputError(
             f"a document may have {MAX_CHARACTERS:,} characters; split it, or use the format 'lines'", name
@@ -30,7 +30,7 @@ def read_whole(stream: IO[bytes], name: str) -> Iterator[Document]:
     yield _document(text, name)
 
 
-def read_lines(stream: IO[bytes], name: str) -> Iterator[Document]:
+def read_lines(source: Source) -> Iterator[Document]:
     """Read each line as a document, blank ones too, so that the output lines up with the input."""
-    for number, line in numbered_lines(stream, name):
-        yield _document(line.rstrip("\r\n"), name, f":{number}")
+    for number, line in numbered_lines(source.stream, source.name):
+        yield _document(line.rstrip("\r\n"), source.name, f":{number}")

@@ -13,6 +13,7 @@ import numpy as np
 from knowlink.data import progress
 from knowlink.data.arrays import Array
 from knowlink.data.errors import InputError
+from knowlink.data.ids import Ids
 from knowlink.encode.export import model_folder
 from knowlink.formats import DocumentSource, EntitySource, documents_in, entities_in
 from knowlink.formats.examples import RecordSource
@@ -99,7 +100,9 @@ def gather(encoder: str, inputs: Inputs, uses: Set[str], settings: Settings, cha
             known, Names(known.named()) if known else None, linker, settings.min_probability, settings.match_aliases
         )
         characters *= _LINKED_SHARE if linker else 1
-        corpus = Corpus(documents_in(inputs.corpus), layout, finder, characters, named(inputs.corpus))
+        corpus = Corpus(
+            Ids.of(kb).matched(documents_in(inputs.corpus)), layout, finder, characters, named(inputs.corpus)
+        )
     notes += finder.notes()
     if corpus.kept < corpus.documents:
         notes.append(f"a random {corpus.kept:,} of the {corpus.documents:,} documents are used: ample for this run")

@@ -16,6 +16,7 @@ from knowlink.data.errors import InputError
 from knowlink.encode.encoder import Encoder
 from knowlink.formats.files import PathLike, display_name, is_path
 from knowlink.link.fit.calibration import calibrate
+from knowlink.link.forecast import say_cost
 from knowlink.link.indexing import Indexer
 from knowlink.link.pipeline import Pipeline
 from knowlink.link.rank.model import load_model
@@ -25,6 +26,8 @@ from knowlink.link.store.records import dev_documents, stored_documents
 from knowlink.link.views import Views
 
 MOST_LABELS_OF_A_SMALL_EDIT = 100
+# So many ids, and hardly any known, are more likely of another kind than new. An edit often brings a few new ones.
+FEWEST_IDS, _FEWEST_IDS_OF_AN_EDIT = 3, 20
 
 
 def named(source: Any) -> str:
@@ -41,10 +44,18 @@ def admitted(documents: Iterable[Document], state: State) -> Iterator[Document]:
         yield document
 
 
-def _put(edit: Edit, entities: Iterable[Entity], documents: Iterable[Document], replace_text: bool = False) -> None:
+def _put(
+    edit: Edit,
+    entities: Iterable[Entity],
+    documents: Iterable[Document],
+    fewest: int | None,
+    replace_text: bool = False,
+) -> None:
+    """Store records. A corpus with `fewest` ids or more must share some with the knowledge base."""
     for entity in progress.tracked(entities, "Reading entities"):
         edit.records.put_entity(entity)
-    for document in progress.tracked(labelled(documents), "Reading documents"):
+    matched = edit.records.ids().matched(labelled(documents), fewest)
+    for document in progress.tracked(matched, "Reading documents"):
         edit.records.put_document(document, replace_text)
 
 
@@ -64,7 +75,7 @@ def labelled(documents: Iterable[Document]) -> Iterator[Document]:
 
 def set_dev(edit: Edit, documents: Iterable[Document]) -> None:
     """Replace the dev documents."""
-    edit.records.set_dev(labelled(documents))
+    edit.records.set_dev(edit.records.ids().matched(labelled(documents)))
 
 
 def fill(
@@ -73,6 +84,8 @@ def fill(
     corpus: Iterable[Document],
     dev: Iterable[Document] | None,
     encoder: PathLike | None,
+    most_linked: int | None,
+    new_ids: bool,
 ) -> None:
     """Fill a new index. All the input is read and checked before the long work of encoding begins."""
     languages: dict[bool | None, Document] = {}
@@ -82,10 +95,13 @@ def fill(
             languages.setdefault(is_english(document.lang) if document.lang else None, document)
             yield document
 
-    _put(edit, entities, noted(corpus))
+    _put(edit, entities, noted(corpus), None if new_ids else FEWEST_IDS)
+    if most_linked:
+        edit.records.keep_most_linked(most_linked)
     set_dev(edit, noted(dev or ()))
     if not edit.records.changes.entities:
         raise InputError("nothing to index: give a knowledge base, or a corpus with labelled mentions")
+    say_cost(*edit.records.sizes())
     english = is_english(edit.state.lang) if edit.state.lang else languages.keys() == {True}
     _encode(edit, encoder, english, languages.values())
     edit.state.first_edit = edit.state.next_number
@@ -127,9 +143,10 @@ def add(
     entities: Iterable[Entity],
     corpus: Iterable[Document],
     replace_text: bool,
+    new_ids: bool,
 ) -> None:
     """Add entities and labels."""
-    _put(edit, entities, admitted(corpus, edit.state), replace_text)
+    _put(edit, entities, admitted(corpus, edit.state), None if new_ids else _FEWEST_IDS_OF_AN_EDIT, replace_text)
     _mark_corrections(edit, Pipeline(before.snapshot, views, load_model(before.model), candidates=1))
     Indexer(edit, views, before.snapshot).run()
 

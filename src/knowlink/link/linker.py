@@ -15,17 +15,20 @@ from knowlink.data import progress
 from knowlink.data.documents import Candidate, Document, DocumentLike, Mention, as_document, fingerprint
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
+from knowlink.data.ids import Ids
 from knowlink.encode.encoder import Encoder
-from knowlink.formats import DocumentSource, EntitySource, documents_in, entities_in
+from knowlink.formats import DocumentSource, EntitySource, documents_in
 from knowlink.formats.files import PathLike
+from knowlink.formats.together import reading_together
 from knowlink.link import discovery, editing, neighbours
 from knowlink.link.evaluation import Scorer, Seen
 from knowlink.link.fit.calibration import FEWEST_LABELS
+from knowlink.link.forecast import say_cost
 from knowlink.link.pipeline import Pipeline
 from knowlink.link.rank.model import load_model
 from knowlink.link.store import folder
 from knowlink.link.store.database import FORMAT
-from knowlink.link.store.records import Changes, stored_entities
+from knowlink.link.store.records import Changes, entity_ids, has_entity, stored_entities
 from knowlink.link.text.sites import Reading
 from knowlink.link.views import Views
 
@@ -75,6 +78,8 @@ class Linker:
         encoder: PathLike | None = None,
         lang: str | None = None,
         max_mentions: int = 1000,
+        most_linked: int | None = None,
+        new_ids: bool = False,
         overwrite: bool = False,
     ) -> Self:
         """Build an index, and open it. Each source is a file, or an iterable of files, records or JSON objects.
@@ -88,15 +93,19 @@ class Linker:
                 documents say English, and a multilingual one otherwise.
             lang: The language of all the text, if it has only one.
             max_mentions: The most labelled mentions to index for one entity, as a reproducible sample.
+            most_linked: Keep only so many entities: those with the most labels.
+            new_ids: Go on even if hardly any of the corpus's ids is in the knowledge base.
             overwrite: Replace an index that is already there, once the new one is whole.
         """
         if max_mentions < 1:
             raise InputError(f"the cap on mentions per entity must be at least 1, not {max_mentions}")
-        with folder.creating(Path(path).expanduser(), overwrite) as edit:
+        if most_linked is not None and most_linked < 1:
+            raise InputError(f"the number of entities to keep must be at least 1, not {most_linked}")
+        inputs = reading_together(kb, corpus, lang, lambda forecast: say_cost(*forecast))
+        with folder.creating(Path(path).expanduser(), overwrite) as edit, inputs as (entities, documents):
             edit.state.lang, edit.state.max_mentions = lang, max_mentions
-            editing.fill(
-                edit, entities_in(kb), documents_in(corpus), None if dev is None else documents_in(dev), encoder
-            )
+            held_out = None if dev is None else documents_in(dev)
+            editing.fill(edit, entities, documents, held_out, encoder, most_linked, new_ids)
         return cls(path)
 
     def link(
@@ -216,16 +225,22 @@ class Linker:
         return self.add(corpus=[record | {"mentions": [{"start": start, "end": end, "entity": entity}]}])
 
     def add(
-        self, kb: EntitySource | None = None, corpus: DocumentSource | None = None, *, replace: bool = False
+        self,
+        kb: EntitySource | None = None,
+        corpus: DocumentSource | None = None,
+        *,
+        replace: bool = False,
+        new_ids: bool = False,
     ) -> Changes:
         """Add entities and labelled documents, all of them or, on an error, none.
 
         An entity takes the place of one with the same id. A known document's labels merge by span.
         A known document id with another text is refused unless `replace` is set, which drops its old labels.
+        So are many labels of which hardly any has a known id, unless `new_ids` is set.
         """
-        with folder.editing(self._reader.folder) as edit:
+        with folder.editing(self._reader.folder) as edit, reading_together(kb, corpus, edit.state.lang) as inputs:
             before = self._latest()
-            editing.add(edit, before, self._views(before), entities_in(kb), documents_in(corpus), replace)
+            editing.add(edit, before, self._views(before), *inputs, replace, new_ids)
         return edit.records.changes
 
     def remove(
@@ -268,9 +283,10 @@ class Linker:
             indexed, dev = (
                 {text for (text,) in db.execute(f"SELECT fingerprint FROM {t}")} for t in ("documents", "dev")
             )
+        ids = self._ids()
         fresh, known, in_dev, trained_on = Scorer(seen), Scorer(seen), 0, 0
         labelled = (d for d in documents_in(gold) if d.mentions == [] or any(m.is_gold for m in d.mentions or ()))
-        documents, copies = tee(labelled)
+        documents, copies = tee(ids.matched(labelled))
         linked = self.link_many(copies, detect=detect, exhaustive=exhaustive)
         for answered, document in zip(progress.tracked(linked, "Evaluating"), documents, strict=True):
             text = fingerprint(document.text)
@@ -281,6 +297,8 @@ class Linker:
             raise InputError(
                 "there are no labels to score against; knowlink's own answers do not count", editing.named(gold)
             )
+        if doubt := ids.doubt():
+            logger.warning("%s", doubt)
         if in_dev and generation.model:
             logger.warning("%d of these documents calibrated the index, so their figures are optimistic", in_dev)
         if trained_on:
@@ -342,6 +360,19 @@ class Linker:
 
     def __repr__(self) -> str:
         return f"Linker({str(self.path)!r})"
+
+    def _ids(self) -> Ids:
+        """Match ids to the index's, without holding it for longer than each question takes."""
+
+        def has(id: str) -> bool:
+            with self._reader.reading() as (db, _):
+                return has_entity(db, id)
+
+        def listed() -> list[tuple[str, Any]]:
+            with self._reader.reading() as (db, _):
+                return list(entity_ids(db))
+
+        return Ids(has, listed)
 
     def _latest(self) -> folder.Generation:
         with self._reader.reading() as (_, generation):

@@ -16,13 +16,15 @@ from tokenizers import Tokenizer
 from knowlink.data import progress, taught
 from knowlink.data.documents import is_english
 from knowlink.data.errors import InputError, KnowlinkError
+from knowlink.data.ids import Ids
 from knowlink.encode import export
 from knowlink.encode.encoder import Encoder
 from knowlink.encode.layout import MARKERS, plain
 from knowlink.encode.manifest import MANIFEST
-from knowlink.formats import DocumentSource, EntitySource, documents_in, entities_in
+from knowlink.formats import DocumentSource, EntitySource, documents_in
 from knowlink.formats.files import PathLike
-from knowlink.link.editing import named
+from knowlink.formats.together import reading_together
+from knowlink.link.editing import FEWEST_IDS, named
 from knowlink.train import output
 from knowlink.train.checkpoints import Evaluation
 from knowlink.train.encoder_lesson import EncoderLesson, Setup
@@ -49,6 +51,7 @@ def train_encoder(
     dev: DocumentSource | None = None,
     encoder: PathLike | None = None,
     lang: str | None = None,
+    new_ids: bool = False,
     overwrite: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -63,13 +66,18 @@ def train_encoder(
         dev: Labelled documents that choose the checkpoint. By default a tenth of the corpus is held out.
         encoder: The Hugging Face model to start from. The default is the one that `Linker.build` would choose.
         lang: The language of all the text, if it has only one.
+        new_ids: Go on even if hardly any of the corpus's ids is in the knowledge base.
         overwrite: Replace a trained encoder, or an unfinished run with other settings.
         **settings: Any of `knowlink.train.settings.Settings`, such as `method`, `minutes`, `steps` and `seed`.
     """
     started, target = time.monotonic(), Path(path).expanduser().resolve()
     chosen = Settings.parse(settings)
     output.check_target(target, MANIFEST, overwrite)
-    material = Material(entities_in(kb), documents_in(corpus), None if dev is None else documents_in(dev))
+    with reading_together(kb, corpus, lang) as (stream, documents):
+        entities = list(stream)
+        ids = Ids.of({each.id: each for each in entities})
+        held_out = None if dev is None else ids.matched(documents_in(dev))
+        material = Material(entities, ids.matched(documents, None if new_ids else FEWEST_IDS), held_out)
     if not material.entities:
         raise InputError("nothing to train on: give a knowledge base, or a corpus with labelled mentions")
     if dev is not None and not material.dev:

@@ -11,9 +11,8 @@ from typing import Any
 from knowlink.data import progress, taught
 from knowlink.data.documents import Document, is_english
 from knowlink.encode import export
-from knowlink.formats import DocumentSource
+from knowlink.formats import DocumentSource, EntitySource
 from knowlink.formats.files import PathLike
-from knowlink.formats.spo import FactSource
 from knowlink.formats.tables import RowSource
 from knowlink.inject.models.encoder import TASK
 from knowlink.inject.tasks import task_named
@@ -38,7 +37,7 @@ def finetune(
     dev: DocumentSource | None = None,
     test: DocumentSource | None = None,
     inject: str | None = None,
-    kb: FactSource | None = None,
+    kb: EntitySource | None = None,
     index: Any = None,
     vectors: PathLike | None = None,
     relations: RowSource | None = None,

@@ -200,7 +200,7 @@ def predict(
 ) -> Iterator[Document]:
     """Stream a fine-tuned model's answers to a file, or to any mix of files, documents and JSON objects.
 
-    `index` and `roles` are those of `TaskModel.open`. `format` is `jsonl`, `table`, `text` or `lines`.
+    `index` and `roles` are those of `TaskModel.open`. By default `format` follows from each file.
     """
     opened = TaskModel.open(model, index=index, roles=roles)
 

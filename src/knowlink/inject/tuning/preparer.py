@@ -13,6 +13,7 @@ import numpy as np
 from knowlink.data.arrays import Array
 from knowlink.data.documents import Document, fingerprint
 from knowlink.data.errors import InputError
+from knowlink.data.ids import Ids
 from knowlink.formats.frames import Frame
 from knowlink.inject.examples import NO_ENTITY, Layout
 from knowlink.inject.items import BRANCH, Item, Words
@@ -58,7 +59,8 @@ class Preparer:
         self.layout = Layout(encoder.tokenizer, settings.length or min(_LENGTH, encoder.positions // (1 + is_kbert)))
         self._most = min(encoder.positions, 2 * self.layout.length)
         self._facts = sources.facts(settings) if is_kbert else {}
-        self._rows = encoder.fusion.rows if encoder.fusion else {}
+        self._keyed: Mapping[str, Any] = encoder.fusion.rows if encoder.fusion else self._facts
+        self._ids_known = Ids(self._keyed.__contains__, lambda: ((id, None) for id in self._keyed))
         self._branches = lru_cache(_PHRASES_KEPT)(self._tokenised_facts)
         self._ids = lru_cache(_PHRASES_KEPT)(
             lambda text: self.layout.tokenizer.encode(text, add_special_tokens=False).ids
@@ -130,11 +132,10 @@ class Preparer:
         if not mentions or self.settings.inject == "sembert":
             return Segment(table[:, 0].tolist())
         ids, starts, ends = table[:, :3].T.tolist()
-        known: Mapping[str, Any] = self._facts or self._rows
-        sites, reached = [], 0
+        known, sites, reached = self._keyed, [], 0
         for start, end, entity in mentions:
             # Where names are the ids, as in a file of triples, a mention is known by its text too.
-            if (key := entity if entity in known else part.text[start:end]) in known:
+            if (key := (entity and self._ids_known.match(entity)) or part.text[start:end]) in known:
                 first, stop = bisect_right(ends, start), bisect_left(starts, end)
                 if reached <= first < stop:
                     sites.append((first, reached := stop, key))

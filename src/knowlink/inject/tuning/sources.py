@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from knowlink.data import progress
 from knowlink.data.documents import Document
 from knowlink.data.errors import InputError, KnowlinkError
+from knowlink.formats import EntitySource, entities_in
 from knowlink.formats.files import PathLike, is_path
 from knowlink.formats.frames import Frame, frames_of
-from knowlink.formats.spo import FactSource, knowledge_in
 from knowlink.formats.tables import TEMPLATES, RowSource, rows_in
 from knowlink.graph.vectors import Vectors
 from knowlink.inject.entity_vectors import entity_vectors
@@ -47,7 +47,7 @@ class Tagger(Protocol):
 class Given(NamedTuple):
     """A user's knowledge, unread. `finetune` says what each one is."""
 
-    kb: FactSource | None = None
+    kb: EntitySource | None = None
     index: Any = None
     vectors: PathLike | None = None
     relations: RowSource | None = None
@@ -78,7 +78,7 @@ class Sources(ExitStack):
     @cached_property
     def kb(self) -> Knowledge:
         """The knowledge base, which by default is the index's."""
-        entities = self.linker.entities() if self.given.kb is None and self.linker else knowledge_in(self.given.kb)
+        entities = self.linker.entities() if self.given.kb is None and self.linker else entities_in(self.given.kb)
         return Knowledge(progress.tracked(entities, "Reading entities"))
 
     @cached_property

@@ -3,15 +3,16 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from knowlink.data.documents import Document, Mention, fingerprint
-from knowlink.data.entities import Entity
+from knowlink.data.entities import ALT_IDS, Entity
 from knowlink.data.errors import InputError
+from knowlink.data.ids import Ids
 from knowlink.link.store.database import State
 from knowlink.link.store.entries import NIL
 
@@ -78,6 +79,19 @@ def stored_entities(db: sqlite3.Connection) -> Iterator[Entity]:
         yield Entity.from_dict(msgspec.json.decode(record))
 
 
+def has_entity(db: sqlite3.Connection, id: str, before: int | None = None) -> bool:
+    """Say whether an id is an entity's. One that only labels name counts if it is from `before` this number."""
+    query = "SELECT 1 FROM entities WHERE id = ? AND (record IS NOT NULL OR number < coalesce(?, number + 1))"
+    return bool(db.execute(query, [id, before]).fetchone())
+
+
+def entity_ids(db: sqlite3.Connection) -> Iterator[tuple[str, Any]]:
+    """Stream the id of each entity that has a record, with its alternative ids."""
+    others = f"json_quote(json_extract(CAST(record AS TEXT), '$.{ALT_IDS}'))"
+    rows = db.execute(f"SELECT id, {others} FROM entities WHERE record IS NOT NULL")
+    return ((id, msgspec.json.decode(listed)) for id, listed in rows)
+
+
 def dev_documents(db: sqlite3.Connection) -> Iterator[Document]:
     """Read the dev documents, but for those whose text has since been indexed."""
     query = "SELECT record FROM dev WHERE fingerprint NOT IN (SELECT fingerprint FROM documents) ORDER BY fingerprint"
@@ -92,6 +106,10 @@ class Records:
         self.first_number = state.next_number
         self.changes = Changes()
         self.relabelled: set[int] = set()
+
+    def ids(self) -> Ids:
+        """Match ids to those of the knowledge base, and of earlier edits' labels."""
+        return Ids(lambda id: has_entity(self.db, id, self.first_number), lambda: entity_ids(self.db))
 
     def put_entity(self, entity: Entity) -> None:
         """Add an entity, or replace its record. Two records of one id in the same edit are merged."""
@@ -163,6 +181,32 @@ class Records:
             raise InputError(f"the index has no document {id!r}")
         self.changes.documents += 1
         self.changes.labels += self._drop_document(known[0]) if known else 0
+
+    def keep_most_linked(self, count: int) -> None:
+        """In a new index, forget all but the entities with the most labels, and the documents left with no label."""
+        labelled = "SELECT entity, count(*) AS labels FROM labels GROUP BY entity"
+        ranked = f"SELECT number FROM entities LEFT JOIN ({labelled}) ON entity = number ORDER BY labels DESC, number"
+        self.changes.entities -= self.db.execute(
+            f"DELETE FROM entities WHERE number NOT IN ({ranked} LIMIT ?)", [count]
+        ).rowcount
+        lost = f"FROM labels WHERE entity != {NIL} AND entity NOT IN (SELECT number FROM entities)"
+        # Its text now has mentions that are not marked.
+        self.db.execute(f"UPDATE documents SET complete = 0 WHERE number IN (SELECT document {lost})")
+        self.db.execute(f"DELETE {lost}")
+        self.db.execute("DELETE FROM documents WHERE NOT complete AND number NOT IN (SELECT document FROM labels)")
+        self.relabelled &= {NIL, *(number for (number,) in self.db.execute("SELECT number FROM entities"))}
+
+    def sizes(self) -> tuple[int, int, int]:
+        """Count the names, the labels that are to be encoded, and the documents' bytes."""
+        names = "SELECT total(1 + coalesce(json_array_length(CAST(record AS TEXT), '$.aliases'), 0)) FROM entities"
+        labels = (
+            f"SELECT total(n) FROM (SELECT min(count(*), {self.state.max_mentions}) AS n FROM labels GROUP BY entity)"
+        )
+        a, b, c = (
+            int(self.db.execute(q).fetchone()[0])
+            for q in (names, labels, "SELECT total(length(record)) FROM documents")
+        )
+        return a, b, c
 
     def drop_entity(self, number: int) -> None:
         """Forget an entity that has no labels left."""

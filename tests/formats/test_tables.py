@@ -55,7 +55,6 @@ def test_files_and_tuples_mix(tmp_path):
         ("source,target,kind\na,b,c\n", ":1: this looks like a heading row, but no column is named 'relation'"),
         ('{"head": "a", "relation": "b", "tail": "c"}\n', "looks like JSON"),
         ("a\tb\tc\n".encode("utf-16"), "UTF-8"),
-        ("a\tb\tc\rd\te\tf\r", "line feed"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, message):

@@ -51,7 +51,7 @@ def test_null_for_an_optional_key_is_absence(tmp_path):
     ("line", "cause"),
     [
         (b'{"id": "a", "text": ', "one JSON object a line"),
-        (b"[1]", "not an array"),
+        (b"[1]", "a JSON object for each document"),
         (b"7", "JSON object"),
         (b'{"id": "a"}', "`text`"),
         (b'{"id": 7, "text": ""}', "Expected `str`"),

@@ -1,0 +1,89 @@
+"""Measure how fast a MediaWiki dump is read, in how much memory, and how well it teaches the linker.
+
+python benchmarks/wikipedia.py speed DUMP [COPIES]      needs `pip install wikiextractor`
+python benchmarks/wikipedia.py memory DUMP [COPIES]
+python benchmarks/wikipedia.py accuracy DUMP
+"""
+
+import bz2
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import knowlink
+from knowlink.formats.together import reading_together
+
+KNOWLINK = [sys.executable, "-m", "knowlink", "convert"]
+
+
+def repeated(dump: Path, copies: int) -> bytes:
+    """Make a larger dump, in which each copy of a page has a title and link targets of its own."""
+    opening, pages = re.split(rb"(?=<page>)", bz2.decompress(dump.read_bytes()), maxsplit=1)
+    pages = pages.rpartition(b"</mediawiki>")[0]
+    own = (re.sub(rb"(<title>|\[\[)(?=[^:\]<]*[|\]<])", rb"\g<1>%d " % n, pages) if n else pages for n in range(copies))
+    return opening + b"".join(own) + b"</mediawiki>\n"
+
+
+def run(command: list[object]) -> tuple[float, float]:
+    """Return a command's seconds, and the peak megabytes of its largest process."""
+    started = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL).pid, 0)
+    if status:
+        sys.exit(f"failed: {command}")
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def speed(dump: Path, scratch: Path, copies: str = "10") -> None:
+    """Print each program's seconds, from start to end, on every core that this process may use."""
+    data, cores = repeated(dump, int(copies)), len(os.sched_getaffinity(0))
+    for name, content in {"large.xml": data, "large.xml.bz2": bz2.compress(data)}.items():
+        (file := scratch / name).write_bytes(content)
+        peer = [sys.executable, "-m", "wikiextractor.WikiExtractor", file, "-o", scratch / f"{name}.out", "-q"]
+        peer += ["--links", "--json", "--no-templates", "--processes", cores]
+        ours, theirs = run([*KNOWLINK, file, scratch / "out.jsonl"])[0], run(peer)[0]
+        print(f"{name}, {len(data) / 1e6:.0f} MB, {cores} cores: {ours:.1f} s against {theirs:.1f} s", flush=True)
+
+
+def memory(dump: Path, scratch: Path, copies: str = "5") -> None:
+    """Print the peak memory for a dump, and for ten times as much. A process of its own writes each."""
+    for count in (int(copies), 10 * int(copies)):
+        if not os.fork():
+            (scratch / "large.xml").write_bytes(repeated(dump, count))
+            os._exit(0)
+        os.wait()
+        print(f"{count} copies: {run([*KNOWLINK, scratch / 'large.xml', scratch / 'out.jsonl'])[1]:.0f} MB", flush=True)
+
+
+def accuracy(dump: Path, scratch: Path) -> None:
+    """Hold out every fifth article, and score the links whose target the other articles link to as well."""
+    with reading_together(None, dump) as (kb, corpus):
+        entities, articles = list(kb), list(corpus)
+    train, test = [each for n, each in enumerate(articles) if n % 5], articles[::5]
+    targets: dict[str, Counter[str]] = defaultdict(Counter)
+    for mention in (mention for each in train for mention in each.mentions):
+        targets[mention.text.casefold()][mention.entity] += 1
+    known = {id for each in targets.values() for id in each}
+    entities = [each for each in entities if each.id in known]
+    for entity in entities:
+        for name in (entity.name, *entity.aliases):
+            targets[name.casefold()][entity.id] += 0
+    for article in test:
+        article.mentions = [each for each in article.mentions if each.entity in known]
+    gold = [mention for each in test for mention in each.mentions]
+    right = sum([m.entity] == [id for id, _ in targets[m.text.casefold()].most_common(1)] for m in gold)
+    started = time.process_time()
+    with knowlink.Linker.build(scratch / "index", entities, train) as linker:
+        print(f"built in {time.process_time() - started:.0f} processor seconds: {linker.info()}")
+        ours = linker.evaluate(test)["accuracy"]
+    print(f"{len(gold):,} links: knowlink {ours}, most frequent target {100 * right / len(gold):.2f}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        command = {"speed": speed, "memory": memory, "accuracy": accuracy}[sys.argv[1]]
+        command(Path(sys.argv[2]), Path(folder), *sys.argv[3:])

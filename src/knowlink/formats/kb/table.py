@@ -1,0 +1,165 @@
+"""A knowledge base as a table, with a row for each entity or for each name."""
+
+import json
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from knowlink.data.entities import ALT_IDS, Entity
+from knowlink.data.errors import InputError
+from knowlink.formats.files import PathLike
+from knowlink.formats.grid import write_rows
+from knowlink.formats.headings import Column, Role, Sheet, numbered, sheet
+from knowlink.formats.kb import triples
+from knowlink.formats.kb.terms import IS_A, Term, live
+from knowlink.formats.source import Source
+from knowlink.formats.tables import TRIPLES, table_rows
+
+ROLES = {
+    "aliases": Role(
+        "alias synonym altlabel variant abbreviation acronym aka alsoknownas",
+        r".*\b(synonyms?|alias(es)?)|(alt\w*|other|short|former|variant) (names?|labels?|terms?)",
+        several=True,
+    ),
+    "alt_ids": Role("altid", r"(alt\w*|other|old|secondary) .*\bids?", several=True),
+    "parents": Role(
+        "parent parentid broader isa subclassof", r"(parent|broader) (\w+ )?(ids?|codes?|uris?)", several=True
+    ),
+    "types": Role("type typeid tui sty category categories semantictype entitytype class kind", several=True),
+    "id": Role(
+        "id identifier cui conceptid entityid qid curie uri iri code accession key entity", r"(\w+ ){1,2}(id|code|uri)"
+    ),
+    "name": Role(
+        "preflabel preferredlabel preferredname preferredterm canonicalname name label term str title concept",
+        r"(\w+ ){1,2}(name|label|term)",
+    ),
+    "description": Role("description definition desc def scopenote", r"\w+ (description|definition)"),
+    "relations": Role("relation"),
+    "lang": Role("lang language languagecode"),
+    "preferred": Role("preferred ispreferred ispref namestatus"),
+    "obsolete": Role("obsolete isobsolete deprecated isdeprecated inactive suppress suppressed"),
+    "active": Role("active isactive"),
+    "status": Role("status"),
+}
+_YES, _NO = {"true", "yes", "y", "1", "x", "p", "o", "e"}, {"false", "no", "n", "0"}
+_GONE = {"obsolete", "deprecated", "inactive", "retired", "withdrawn", "suppressed"}
+_ID = re.compile(r"<?\w+://\S+|[\w.:/-]*\d[\w.:/-]*")
+_LISTED = re.compile(r"""\s*("(?:[^"\\]|\\["\\/bfnrt]|\\u[\da-fA-F]{4})*+"|'[^']*')\s*(?:,|$)""")
+# A semicolon inside brackets, as in t(9;22), is a part of the name.
+_SEMICOLON = re.compile(r";(?![^()\[\]]{0,100}[)\]])|\n")
+_KEYS = {"id", "name", "aliases", "description", "types", "relations"}
+
+logger = logging.getLogger(__name__)
+
+
+def read(source: Source) -> Iterator[Entity]:
+    """Read a table by its headings. With none it may be names, ids and names, those and descriptions, or triples."""
+    table = sheet(source, ROLES, {"name", "aliases"})
+    if not source.file.columns and _holds_triples(table):
+        heading = [([each.heading for each in table.columns], source.name)] if table.columns else []
+        return triples.of_rows(table_rows(chain(heading, table.opening, table.rest), TRIPLES, source.name))
+    table = table._replace(columns=table.columns or _unheaded(table, source))
+    if not any(column.role in ("name", "aliases") for column in table.columns):
+        raise source.error("no column holds the names; say which does, as in --column name=2")
+    if not (has_ids := any(column.role == "id" for column in table.columns)) and len(table.columns) > 1:
+        logger.warning("%s: no column is known to hold ids, so the names do; or give --column id=HEADING", source.name)
+    barred = {number for cells, _ in table.opening for number, cell in enumerate(cells) if "|" in cell}
+    barred_columns = {column for number, column in enumerate(table.columns) if number in barred}
+    terms, blank = dict[str, Term](), {column.role: "" for column in table.columns}
+    for cells, origin in table.rows():
+        row = blank | {column.role: cell.strip() for column, cell in reversed(cells)}
+        if not (id := row.get("id" if has_ids else "name", "")):
+            raise InputError(f"the row has no {'id' if has_ids else 'name'}", origin)
+        id = id[1:-1] if id[0] + id[-1] == "<>" else id
+        flag, active, status = (row.get(role, "").lower() for role in ("obsolete", "active", "status"))
+        is_gone = flag in _YES or active in _NO or status in _GONE
+        term = terms.get(id) or terms.setdefault(id, Term(id, origin, obsolete=True))
+        if not is_gone:
+            term.obsolete = False
+            for column, cell in cells:
+                _apply(term, column, cell, row, column in barred_columns)
+    return live(terms, source)
+
+
+def write(path: PathLike, entities: Iterable[Entity]) -> None:
+    """Write a row for each entity, which `read` takes back. Of the further keys, only alternative ids are kept."""
+
+    def cell(values: list[str]) -> str:
+        return json.dumps(values, ensure_ascii=False) if re.search(r"[|;\[\n]", "".join(values)) else "|".join(values)
+
+    rows = (
+        [
+            e.id,
+            cell([e.name]),
+            cell(e.aliases),
+            e.description,
+            cell(e.types),
+            cell(["=".join(r) for r in e.relations]),
+            cell(e.extra.get(ALT_IDS, [])),
+        ]
+        for e in entities
+    )
+    write_rows(path, chain([["id", "name", "aliases", "description", "types", "relations", ALT_IDS]], rows))
+
+
+def _holds_triples(table: Sheet) -> bool:
+    """Judge by the headings; or else by a middle column of predicates, which repeat or are not written as names are."""
+    rows = [[cell.strip() for cell in cells] for cells, _ in table.opening]
+    headings = {each.heading.lower() for each in table.columns} or {cell.lower() for row in rows[:1] for cell in row}
+    if all(headings & set(column.split()) for column in TRIPLES.columns):
+        return True
+    if table.columns or not rows or any(len(row) != 3 for row in rows):
+        return False
+    predicates = {row[1] for row in rows}
+    return 2 * len(predicates) <= len(rows) or all(
+        re.fullmatch(r"\S*[_:/]\S*|P\d+|[a-z]+[A-Z]\w+", each) for each in predicates
+    )
+
+
+def _unheaded(table: Sheet, source: Source) -> list[Column]:
+    if (width := max((len(cells) for cells, _ in table.opening), default=1)) == 1:
+        return numbered(1, {"name": "1"})
+    if width <= 3 and all(_ID.fullmatch(cells[0].strip()) for cells, _ in table.opening):
+        return numbered(3, {"id": "1", "name": "2", "description": "3"})
+    cells, origin = table.opening[0]
+    advice = "name them, as in --column id=HEADING --column name=2, or give --format triples"
+    raise InputError(f"cannot tell which columns hold the ids and the names in {cells!r:.200}; {advice}", origin)
+
+
+def _apply(term: Term, column: Column, cell: str, row: dict[str, str], barred: bool) -> None:
+    lang, role = column.lang or row.get("lang", ""), column.role
+    if role == "name":
+        names = [(lang, name) for name in _values(cell, barred=True)]
+        (term.aliases if "preferred" in row and row["preferred"].lower() not in _YES else term.names).extend(names)
+    elif role == "aliases":
+        term.aliases += [(lang, name) for name in _values(cell, barred)]
+    elif role == "description":
+        term.descriptions.append((lang, cell))
+    elif role == "types":
+        term.types += _values(cell, barred)
+    elif role in ("parents", "alt_ids"):
+        values = [id.strip("<> ") for value in _values(cell, barred) for id in _ids(value)]
+        term.relations += [(IS_A, id) for id in values if role == "parents"]
+        term.alt_ids += values if role == "alt_ids" else []
+    elif role == "relations" and "=" in cell:
+        term.relations += [(name, id) for name, _, id in (each.partition("=") for each in _values(cell, True)) if id]
+    elif role in ("", "status", "relations") and column.heading:
+        term.extra.setdefault(column.heading + "_" * (column.heading.lower() in _KEYS), cell)
+
+
+def _ids(value: str) -> list[str]:
+    return parts if all(map(_ID.fullmatch, parts := re.split(r"[,\s]+", value))) else [value]
+
+
+def _values(cell: str, barred: bool) -> list[str]:
+    """Split a cell: a list as JSON or Python writes one, or at bars, or in a column with none at semicolons."""
+    if (cell := cell.strip())[0] + cell[-1] == "[]" and not _LISTED.sub("", cell[1:-1]):
+        return [
+            json.loads(each, strict=False) if each[0] == '"' else each[1:-1] for each in _LISTED.findall(cell[1:-1])
+        ]
+    return [
+        value
+        for each in (cell.split("|") if barred or "|" in cell else _SEMICOLON.split(cell))
+        if (value := each.strip())
+    ]

@@ -1,0 +1,144 @@
+"""Hold each mention's offsets to the text that its file quotes for it, and read the ids that it is given."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from msgspec import UNSET
+
+from knowlink.data.documents import Mention
+from knowlink.formats.source import Source
+
+PARTS = "parts"
+
+_REACHES = 0, 3, 10, 1000
+# What other programs count for a character: bytes, UTF-16's units, and either kind of line end.
+_WIDTHS: list[Callable[[str], int]] = [
+    lambda letter: len(letter.encode()),
+    lambda letter: 1 + (letter > "\uffff"),
+    lambda letter: letter != "\r",
+    lambda letter: 1 + (letter == "\n"),
+]
+_NIL = frozenset({"-1", "nil", "--nme--", "cui-less"})
+_ONE_OF_SEVERAL = re.compile(r"-1|(\w+:)*[A-Za-z]*\d[\w.]*")
+
+
+class Claim(NamedTuple):
+    """A mention as a file states it, with the text that it is said to have."""
+
+    mention: Mention
+    quote: str | None
+    origin: str
+
+    @classmethod
+    def of_parts(cls, parts: Sequence[tuple[int, int]], quote: str | None, origin: str, **fields: Any) -> "Claim":
+        """Take a mention that may be discontinuous. It spans all its parts, and is checked by the first."""
+        parts = sorted(parts)
+        mention = Mention(parts[0][0], max(end for _, end in parts), **fields)
+        if len(parts) > 1:
+            mention.extra[PARTS], quote = [list(each) for each in parts], quote and quote[: parts[0][1] - parts[0][0]]
+        return cls(mention, quote, origin)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The offsets that the quote is for."""
+        is_split = self.quote is not None and len(self.quote) < self.mention.end - self.mention.start
+        start, end = parts_of(self.mention)[0] if is_split else (self.mention.start, self.mention.end)
+        return start, end
+
+    def holds(self, text: str) -> bool:
+        """Say whether the quote is at its offsets, but for case and the kind of spaces."""
+        start, end = self.span
+        found = text[start:end]
+        return 0 <= start < end <= len(text) and (
+            self.quote in (None, found) or _loose(found) == _loose(self.quote or "")
+        )
+
+
+def parts_of(mention: Mention) -> list[tuple[int, int]]:
+    """List the spans of a mention: one, unless it was read as discontinuous."""
+    match mention.extra.get(PARTS):
+        case [[mention.start, int()], *_] as parts if all(isinstance(each, list) and len(each) == 2 for each in parts):
+            return [(start, end) for start, end in parts]
+    return [(mention.start, mention.end)]
+
+
+def placed(text: str, claims: Sequence[Claim], source: Source) -> list[Mention]:
+    """Return the mentions whose place is sure, moved there if need be. The others are skipped, and both are noted."""
+    holding = [claim.holds(text) for claim in claims]
+    recounted = None if all(holding) else _recounted(text, claims)
+    mentions, drift = [], 0
+    for claim, holds in zip(claims, holding, strict=True):
+        mention, (start, end) = claim.mention, claim.span
+        if recounted:
+            _move(mention, recounted)
+        elif holds:
+            drift = 0
+        elif (found := _only_place(text, claim.quote or "", {start, start + drift})) is not None:
+            drift, growth = found - start, len(claim.quote or "") - (end - start)
+            _move(mention, lambda at, by=drift, end=end, growth=growth: at + by + growth * (at >= end))  # type: ignore[misc]
+        elif not (
+            start >= 0 and _letters(text[start:end]) and _letters(text[start:end]) == _letters(claim.quote or "")
+        ):
+            mention.end = -1
+        if not 0 <= mention.start < mention.end <= len(text):
+            source.note("mentions skipped, whose text is not at their offsets nor in one place nearby", claim.origin)
+            continue
+        if not holds and claim.span != (start, end):
+            source.note("mentions moved to where their text is", claim.origin)
+        mention.text = text[mention.start : mention.end]
+        mentions.append(mention)
+    return mentions
+
+
+def entity_of(written: str | None) -> Any:
+    """Read a mention's ids. Separators divide them only if each part is like an id: `p|SUB|S|276|T` is one."""
+    if not (written := (written or "").strip()) or written in ("-", "_"):
+        return UNSET
+    parts = [part.strip() for part in re.split(r"[|+,;]", written)]
+    ids = parts if all(map(_ONE_OF_SEVERAL.fullmatch, parts)) else [written]
+    ids = list(dict.fromkeys(id for id in ids if id.lower() not in _NIL))
+    return ids if len(ids) > 1 else ids[0] if ids else None
+
+
+def _recounted(text: str, claims: Sequence[Claim]) -> Callable[[int], int] | None:
+    """Find another way of counting characters under which every quote is at its offsets."""
+    for width in _WIDTHS:
+        counts = list(accumulate(map(width, text), initial=0))
+
+        def place(at: int, counts: list[int] = counts) -> int:
+            return bisect_left(counts, at)
+
+        if all(each.quote and text[place(each.span[0]) : place(each.span[1])] == each.quote for each in claims):
+            return place
+    return None
+
+
+def _only_place(text: str, quote: str, expected: set[int]) -> int | None:
+    """Find the one place of a quote near where it may be expected, or else farther off; as whole words, if it can."""
+    for reach in _REACHES if quote.strip() else ():
+        found = set()
+        for centre in expected:
+            at, stop = max(0, centre - reach) - 1, max(0, centre + len(quote) + reach)
+            while (at := text.find(quote, at + 1, stop)) >= 0:
+                found.add(at)
+        sides = {at: text[at - 1 : at] + text[at + len(quote) : at + len(quote) + 1] for at in found}
+        if found := {at for at in found if not any(map(str.isalnum, sides[at]))} or found:
+            return found.pop() if len(found) == 1 else None
+    return None
+
+
+def _move(mention: Mention, place: Callable[[int], int]) -> None:
+    if len(parts := parts_of(mention)) > 1:
+        mention.extra[PARTS] = [[place(start), place(end)] for start, end in parts]
+    mention.start, mention.end = place(mention.start), place(mention.end)
+
+
+def _loose(text: str) -> str:
+    return re.sub(r"\s", " ", text.casefold())
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"\W", "", text)

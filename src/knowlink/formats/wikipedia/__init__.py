@@ -1,0 +1,1 @@
+"""MediaWiki dumps, as a corpus and as a knowledge base."""
