@@ -225,6 +225,11 @@ def test_a_table_reads_as_people_save_it(file, text, saved):
     assert records(file("terms.csv", content.lstrip(b"\r") if text.startswith("sep") else content)) == TABLE
 
 
+def test_a_footer_is_no_entity(file, caplog):
+    assert records(file("a.csv", "id,name\n2,gout\nTotal: 1\n")) == TABLE[1:]
+    assert "rows skipped, which have no name: 1 (line 3)" in caplog.text
+
+
 def test_a_workbook(tmp_path, caplog):
     book = openpyxl.Workbook()
     for row in ["Our terms"], [], [None, "Code", "Name", "Synonym 1", "Synonym 2", "Definition"]:

@@ -173,6 +173,12 @@ def test_a_bad_example_is_named_by_file_and_line(finetune, task, example, cause,
     assert [each.name for each in tmp_path.iterdir()] == ["train.jsonl"]
 
 
+def test_an_annotated_corpus_is_training_data_with_its_empty_documents(finetune, tmp_path):
+    (path := tmp_path / "train.txt").write_text("1|t|the port\n1\t4\t8\tport\tPlace\tQ1\n\n2|t|and the\n")
+    report = finetune(tmp_path / "model", "ner", path)
+    assert (report["labels"], report["train"]["examples"]) == (["Place"], 2)
+
+
 def test_each_way_of_saving_questions_reads_alike(tmp_path):
     question = {"id": "q", "question": "Who?", "answers": [{"text": "Ada", "answer_start": 3}]}
     squad = {"version": "1.1", "data": [{"title": "t", "paragraphs": [{"context": "By Ada.", "qas": [question]}]}]}

@@ -71,7 +71,11 @@ class Ids:
         origin = ""
         for document in documents:
             origin = origin or document.origin.rpartition(":")[0]
-            if isinstance(own := document.extra.get(ABOUT), str) and self._has(own):
+            if (
+                isinstance(own := document.extra.get(ABOUT), str)
+                and len(self._met) < _IDS_TO_JUDGE_BY
+                and self._has(own)
+            ):
                 self._met[own] = True
             mentions = document.mentions and [self._mention(each) for each in document.mentions]
             yield document if mentions == document.mentions else replace(document, mentions=mentions)

@@ -12,6 +12,10 @@ from knowlink.formats.files import is_path, items_of
 from knowlink.formats.source import File, Source
 
 
+# In these, an example with no annotation has no mention.
+_ANNOTATED = {"pubtator", "bioc", "brat", "rdf", "folder"}
+
+
 class _Paragraph(msgspec.Struct):
     context: str
     qas: list[dict[str, Any]]
@@ -43,8 +47,11 @@ def examples_in(source: DocumentSource | None, format: str | None = None) -> Ite
     for item in items_of(source, (Mapping, Document)):
         if is_path(item):
             with Source.open(File(item, format)) as file:
-                is_json = format_of(file, "documents") == "jsonl"
-                yield from _read_json(file) if is_json else records_of(file, "documents")
+                read_as = format_of(file, "documents")
+                for document in _read_json(file) if read_as == "jsonl" else records_of(file, "documents"):
+                    if document.mentions is None and read_as in _ANNOTATED:
+                        document.mentions = []
+                    yield document
         else:
             yield as_example(item)
 

@@ -41,7 +41,7 @@ def reading_together(
             if (format := _format(item, kind)) == "mediawiki":
                 dumps.setdefault(Path(item).resolve(), item)
             elif format != "page_props":
-                kept.append(File(item, lang=lang) if format and kind == "entities" else item)
+                kept.append(File(item, lang=lang) if is_path(item) and kind == "entities" else item)
             if format in ("page_props", "wikidata"):
                 qids.append(item)
         return kept

@@ -79,6 +79,8 @@ def read(source: Source) -> Iterator[Entity]:
             term.obsolete = False
             for column, cell in cells:
                 _apply(term, column, cell, row, column in barred_columns)
+    for term in [each for each in terms.values() if not (each.names or each.aliases or each.obsolete)]:
+        source.note("rows skipped, which have no name", terms.pop(term.id).origin)
     return live(terms, source)
 
 

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
+from knowlink.data.documents import is_english
 from knowlink.data.entities import ALT_IDS, Entity
 from knowlink.formats.source import Source
 
@@ -42,7 +44,7 @@ class Term:
 
         def kept(texts: list[tuple[str, str]]) -> list[tuple[str, str]]:
             own = [each for each in texts if not wanted or _language(each[0]) in (wanted, *_ANY_LANGUAGE)]
-            return own or texts[:1]
+            return own or [each for each in texts if each[0] == texts[0][0]]
 
         names, descriptions = kept(ordered(self.names) + ordered(self.aliases)), kept(ordered(self.descriptions))
         if not names:
@@ -78,5 +80,6 @@ def untagged(texts: Iterable[str]) -> list[tuple[str, str]]:
     return [("", text) for text in texts]
 
 
+@lru_cache(1024)
 def _language(tag: str) -> str:
-    return tag.lower().replace("_", "-").partition("-")[0]
+    return "en" if is_english(tag) else tag.lower().replace("_", "-").partition("-")[0]
