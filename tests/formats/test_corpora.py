@@ -40,7 +40,8 @@ def test_pubtator(file, saved):
 def located(file, text, *claims):
     lines = "".join(f"T{n}\tThing {start} {end}\t{quote}\n" for n, (start, end, quote) in enumerate(claims))
     file("a.txt", text)
-    return [(each.start, each.end) for each in next(read_documents(file("a.ann", lines))).mentions]
+    (document,) = read_documents(file("a.ann", lines))
+    return [(each.start, each.end) for each in document.mentions]
 
 
 def test_a_mention_is_moved_only_where_that_is_sure_and_each_change_is_reported(file, caplog):
@@ -98,6 +99,11 @@ def test_bioc(file, saved, offset):
     assert document.mentions[0].extra == {"parts": [[0, 3], [12, 16]]}
 
 
+def test_bioc_offsets_that_count_from_their_passage(file):
+    text = BIOC.replace("OFFSET", "18").replace('offset="24"', 'offset="6"')
+    assert next(read_documents(file("a.xml", text))).mentions[-1].start == 24
+
+
 def test_a_folder_of_brat_and_text_files(file, tmp_path, caplog):
     file("in/a/x.txt", "Arm and leg pain")
     file(
@@ -148,6 +154,19 @@ def test_conll(file, saved, text, texts, found):
     assert [mention.text for each in documents for mention in each.mentions] == found
 
 
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("#\tsource\n1\tBo\tB-ORG\tB-PER\n2\tLtd\tI-ORG\tO\n3\tis\tO\tO\n", [("Bo Ltd", UNSET)]),
+        ("Bo NNP B-NP B-PER\nis VBZ B-VP O\n", [("Bo", UNSET)]),
+        ("Bo I-PER Q1\nAda I-PER Q2\nis O _\n", [("Bo", "Q1"), ("Ada", "Q2")]),
+        ("Bo B-PER NNP\nis O VBZ\n", [("Bo", UNSET)]),
+    ],
+)
+def test_conlls_further_columns(file, text, found):
+    assert [spans(each) for each in read_documents(file("a.txt", text))] == [found]
+
+
 @each_saving
 def test_aida_and_hipe(file, saved):
     aida = "-DOCSTART- (1 A)\nUS\tB\tUS Open\tU\\u002eS\nOpen\tI\tUS Open\tU\\u002eS\nand\nBo\tB\tBo\t--NME--\n"
@@ -181,6 +200,7 @@ def test_prodigy(tmp_path):
 def test_a_table_of_texts_or_of_mentions(file):
     (plain,) = read_documents(file("a.csv", "PMID;Abstract;Year\n7;It is gout.;2001\n"))
     assert plain.to_dict() == {"id": "7", "text": "It is gout.", "year": "2001"}
+    assert next(read_documents(file("a.csv", "Title,Abstract\nGout.,It hurts.\n"))).text == "Gout. It hurts."
     text = "id,text,mention,entity\n1,Ada met Bo.,Ada,Q1\n1,Ada met Bo.,Bo,NIL\n2,Bo and Bo,Bo,Q2\n3,gout,,D1\n"
     assert [spans(each) for each in read_documents(file("a.csv", text))] == [
         [("Ada", "Q1"), ("Bo", None)],

@@ -33,7 +33,7 @@ KB = [{"id": f"MESH:D{n}", "name": name, "alt_ids": [f"OMIM:{n}"]} for n, name i
 def test_an_index_takes_its_knowledge_bases_ids_from_labels_and_gold_in_any_form(build, caplog):
     linker = build(KB, [doc("He has [podagra] and [hives].", "D0", "OMIM:1")])
     assert answers(linker, "[podagra] or [hives]") == ["MESH:D0", "MESH:D1"] and linker.info()["entities"] == 3
-    assert "2 ids were matched" in caplog.text
+    assert "ids matched to the knowledge base's: 2" in caplog.text
     linker.label("A [pyrexia].", 3, 10, "http://id.nlm.nih.gov/mesh/D2")
     assert linker.evaluate([doc("Her [pyrexia] and [gout].", "D2", "D0")])["accuracy"] == 100
 

@@ -236,9 +236,12 @@ def test_a_workbook(tmp_path, caplog):
         book.active.append(row)
     book.active.append([None, 1.0, TABLE[0]["name"], "Ph", "Ph 1", TABLE[0]["description"]])
     book.active.append([None, 2, "gout"])
+    book.active.append([None, 7, "rash"])
+    book.active["B6"].number_format = "000"
     book.create_sheet("More").append(["x"])
     book.save(tmp_path / "terms.xlsx")
-    assert records(tmp_path / "terms.xlsx") == TABLE and "sheets not read, after the first: 1 ('More')" in caplog.text
+    assert records(tmp_path / "terms.xlsx") == [*TABLE, {"id": "007", "name": "rash"}]
+    assert "sheets not read, after the first: 1 ('More')" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -249,6 +252,13 @@ def test_a_workbook(tmp_path, caplog):
         ("gout\nrash\n", {}, {"id": "gout", "name": "gout"}),
         ("uri,notation,label_fi\nu,,kirves\n", {}, {"id": "u", "name": "kirves", "names": {"fi": ["kirves"]}}),
         ("Nr;Wort;Ort\n1;Axt;hier\n", {"id": "nr", "name": "Wort"}, {"id": "1", "name": "Axt", "Ort": "hier"}),
+        ("Nr;Wort\n1;Axt\n", {"id": "1", "name": "2"}, {"id": "1", "name": "Axt"}),
+        ("geonameid,name,country code\n1,Paris,FR\n", {"id": "1"}, {"id": "1", "name": "Paris", "country code": "FR"}),
+        ("name,zip code\nAda,1\nBo,1\n", {}, {"id": "Ada", "name": "Ada", "zip code": "1"}),
+        ("Class ID,Preferred Label,CUI,Parents\nu,a,C1,NA\n", {}, {"id": "u", "name": "a", "CUI": "C1"}),
+        ("code,description\nA00,Cholera\n", {}, {"id": "A00", "name": "Cholera"}),
+        ("item,itemLabel,itemAltLabel\nQ1,a,b\n", {}, {"id": "Q1", "name": "a", "aliases": ["b"]}),
+        ('"id","name"\n"1","x","a"\n"2","y","b"\n', {}, {"id": "x", "name": "a"}),
         ("Axt,a\n", {"id": "2", "name": "1"}, {"id": "a", "name": "Axt"}),
         ("Ada\tborn_in\tBath\n", {}, {"id": "Ada", "name": "Ada", "relations": [("born_in", "Bath")]}),
         (
@@ -269,6 +279,8 @@ def test_other_shapes_of_table(file, text, columns, expected):
         ("a.csv", "GeneID,DrugID,name\n1,2,x\n", "'GeneID' and 'DrugID' could both be the id"),
         ("a.csv", "id,name\n1,a, b\n", r"a\.csv:2: the row has 3 cells"),
         ("a.csv", "id,name\n1,a\n,b\n", r"a\.csv:3: the row has no id"),
+        ("a.csv", "shelf_id,name\n1,a\n1,b\n", r"a\.csv:3: an earlier, different row has '1' under 'shelf_id'"),
+        ("a.csv", "name,description\nParis,in France\nParis,in Texas\n", "an earlier, different row has 'Paris'"),
         ("a.csv", "id,name\n", "the knowledge base is empty"),
         ("a.xlsx", "PK\3\4 and no more", "cannot read this as an xlsx workbook"),
         ("a.xls", "x", "another kind than xlsx"),

@@ -82,7 +82,7 @@ class Ids:
         if self._changed:
             given, found = next(iter(self._changed.items()))
             logger.warning(
-                "%s ids were matched to the knowledge base's, such as %r to %r", f"{len(self._changed):,}", given, found
+                "ids matched to the knowledge base's: %s, such as %r to %r", f"{len(self._changed):,}", given, found
             )
             self._changed.clear()
         if fewest is not None and len(self._met) >= fewest and (doubt := self.doubt()):

@@ -20,7 +20,7 @@ _SUFFIXES = {
         "umls": ".rrf",
         "pubtator": ".pubtator",
         "brat": ".ann",
-        "conll": ".conll .iob .iob2 .bio",
+        "conll": ".conll .conllu .iob .iob2 .bio",
         "text": ".txt .md",
         "xml": ".xml",
     }.items()
@@ -40,15 +40,19 @@ _OPENINGS = {
     "hipe": r"TOKEN\tNE-COARSE-LIT\t",
     "mewsli": r"docid\t(position\tlength|title\tcurid)\t",
     "conll": r"-DOCSTART-",
+    "umls": r"C\d{7}\|[A-Z]{3}\|[PSps]\|",
+    "a pointer of Git LFS": r"version https://git-lfs",
     "snomed": r"id\teffectiveTime\tactive\t",
     "page_props": r"-- (MySQL|MariaDB) dump|/\*M?!\d|INSERT INTO `page_props`",
 }
 _COMMENTS = re.compile(r"(?:\s|#.*)*+")
-_TAGGED = re.compile(r"\S+([ \t]\S+)*?[ \t](O|[BIESLU]-\S+)([ \t]\S+)?\s*")
+_TAGGED = re.compile(r"\S+([ \t]\S+)*?[ \t](O|[BIESLU]-\S+)([ \t]\S+){0,3}\s*")
 _UNREAD = {
     "OWL functional syntax": "save it as RDF/XML or Turtle, with ROBOT or Protégé",
     "OWL Manchester syntax": "save it as RDF/XML or Turtle, with ROBOT or Protégé",
     "OWL/XML": "save it as RDF/XML or Turtle, with ROBOT or Protégé",
+    "JSON-LD or OBO Graphs": "save it as RDF/XML, Turtle or OBO",
+    "a pointer of Git LFS": "fetch the file itself with `git lfs pull`",
     "WebAnno TSV": "export the project as NIF or CoNLL",
     "a Label Studio export": "export the project as CoNLL",
     "a workbook of another kind than xlsx": "save it as xlsx or CSV",
@@ -92,7 +96,8 @@ def _of_file(source: Source, kind: Kind | None) -> str:
         return format
     if named in (None, "text", "table") and kind != "entities" and _is_tagged(opening):
         return "conll"
-    return named if named not in (None, "text") else "table" if kind == "entities" else "text"
+    is_table = kind == "entities" or (not kind and re.match(r"(\S[^\t\n]*\t.*\n){2}", opening))
+    return named if named not in (None, "text") else "table" if is_table else "text"
 
 
 def _of_json(head: str) -> str:
@@ -101,6 +106,8 @@ def _of_json(head: str) -> str:
     keys = set(re.findall(r'(?<!\\)"(\w+)"\s*:', first if re.match(r"\[|\{\s*\n", first) else first.partition("\n")[0]))
     if "mentions" in keys:
         return "jsonl"
+    if re.match(r'[\s\[]*\{\s*"(@context|@graph|@id|graphs)"', first) and not keys & {"name", "text"}:
+        return "JSON-LD or OBO Graphs"
     if {"passages", "infons"} <= keys or {"source", "key", "documents"} <= keys:
         return "bioc"
     if {"concept_id", "canonical_name"} <= keys or ("concept_id" in keys and not keys & {"name", "text"}):
@@ -114,6 +121,6 @@ def _of_json(head: str) -> str:
 
 
 def _is_tagged(opening: str) -> bool:
-    lines = [line for line in opening.split("\n", 200)[:200] if line.strip() and not line.startswith("# ")]
+    lines = [line for line in opening.split("\n", 200)[:200] if line.strip() and not line.startswith(("# ", "#\t"))]
     tagged = all(len(line) < 500 and line.count(" ") < 12 and _TAGGED.fullmatch(line) for line in lines)
     return tagged and len(lines) > 1 and any(re.search(r"[ \t]O(\s|$)", line) for line in lines)

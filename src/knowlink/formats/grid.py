@@ -135,7 +135,7 @@ def _workbook(source: Source) -> Iterator[tuple[int, list[str]]]:
             book = openpyxl.load_workbook(data, read_only=True, data_only=True)
         for sheet in (each for each in book.worksheets if each.sheet_state == "visible"):
             sheet.reset_dimensions()
-            filled = (row for row in enumerate(sheet.values, 1) if any(cell is not None for cell in row[1]))
+            filled = (row for row in enumerate(sheet.iter_rows(), 1) if any(cell.value is not None for cell in row[1]))
             if not found:
                 for number, cells in filled:
                     found = True
@@ -146,7 +146,11 @@ def _workbook(source: Source) -> Iterator[tuple[int, list[str]]]:
         raise source.error(f"cannot read this as an xlsx workbook: {error}") from error
 
 
-def _text(value: Any) -> str:
+def _text(cell: Any) -> str:
+    """Write a value as it is shown, where a code's zeros are only in its format."""
+    if type(value := cell.value) in (int, float) and re.fullmatch(r"00+(\.0+)?|0\.0+", zeros := cell.number_format):
+        shown = f"{value:0{len(zeros)}.{len(zeros.partition('.')[2])}f}"
+        value = shown if float(shown) == value else value
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return "" if value is None else str(value).removesuffix(" 00:00:00")

@@ -29,11 +29,12 @@ class Role(NamedTuple):
 
 
 class Column(NamedTuple):
-    """A column's heading, what it holds if that is known, and in which language."""
+    """A column's heading, what it holds if that is known, in which language, and whether that is only a guess."""
 
     heading: str
     role: str = ""
     lang: str = ""
+    guessed: bool = False
 
 
 class Sheet(NamedTuple):
@@ -74,7 +75,12 @@ def sheet(source: Source, roles: Mapping[str, Role], needed: Collection[str]) ->
         later = (row for row, _ in opening[number + 1 : number + 6])
         is_title = len(cells) == 1 < width and any(_is_heading(row, roles) for row in later)
         if not is_title and _is_heading(cells, roles, chosen.values(), is_first):
-            columns = _columns(list(map(_heading, cells)), roles, chosen, origin)
+            # R writes no heading over its rows' names.
+            unnamed = [""] * (
+                {len(row) for row, _ in opening[number + 1 :]} == {len(cells) + 1}
+                and _is_counted(opening[number + 1 :])
+            )
+            columns = _columns([*unnamed, *map(_heading, cells)], roles, chosen, origin)
             if any(column.role in needed for column in columns):
                 return Sheet(columns, opening[number + 1 :], rest)
         is_first &= len(cells) < width or cells[0].startswith("#")
@@ -83,6 +89,10 @@ def sheet(source: Source, roles: Mapping[str, Role], needed: Collection[str]) ->
     opening = [row for row in opening if not row[0][0].startswith("#")]
     while opening and len(opening[0][0]) == 1 < width and not chosen:
         opening.pop(0)
+    # A first row with no digit where all the others have one is a heading, in whatever language.
+    digits = [[bool(re.search(r"\d", cell)) for cell in cells] for cells, _ in opening]
+    if chosen and len(digits) > 1 and not any(digits[0]) and any(map(all, zip(*digits[1:], strict=False))):
+        source.note("first rows taken for a heading", opening.pop(0)[1])
     return Sheet(numbered(width, chosen) if chosen else [], opening, rest)
 
 
@@ -90,6 +100,10 @@ def numbered(width: int, chosen: Mapping[str, str]) -> list[Column]:
     """Make the columns of a table with no headings, given the numbers of some."""
     roles = {number: role for role, number in chosen.items()}
     return [Column(f"column {n}", roles.get(str(n), "")) for n in range(1, width + 1)]
+
+
+def _is_counted(rows: list[Cells]) -> bool:
+    return len(rows) > 1 and all(cells[0] == str(number) for number, (cells, _) in enumerate(rows, 1))
 
 
 def _heading(cell: str) -> str:
@@ -144,7 +158,7 @@ def _columns(headings: list[str], roles: Mapping[str, Role], chosen: Mapping[str
                 advice = f"name one, as in --column {match[0]}=HEADING or ={headings.index(best[0]) + 1}"
                 raise InputError(f"{best[0]!r} and {best[1]!r} could both be the {match[0]}; {advice}", origin)
             match = match if match[1] == min(rivals)[0] else None
-        columns.append(Column(heading, match[0], match[2]) if match else Column(heading))
+        columns.append(Column(heading, match[0], match[2], match[1] == _UNSURE) if match else Column(heading))
     if twice := [
         each.heading for each in columns if not each.role and each.heading and lowered.count(each.heading.lower()) > 1
     ]:

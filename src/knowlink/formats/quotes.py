@@ -95,8 +95,9 @@ def placed(text: str, claims: Sequence[Claim], source: Source) -> list[Mention]:
 
 def entity_of(written: str | None) -> Any:
     """Read a mention's ids. Separators divide them only if each part is like an id: `p|SUB|S|276|T` is one."""
-    if not (written := (written or "").strip()) or written in ("-", "_"):
+    if not (written := (written or "").strip()) or written in ("-", "_", "None"):
         return UNSET
+    written = re.sub(r"\(Tax:\d+\)", "", written)
     parts = [part.strip() for part in re.split(r"[|+,;]", written)]
     ids = parts if all(map(_ONE_OF_SEVERAL.fullmatch, parts)) else [written]
     ids = list(dict.fromkeys(id for id in ids if id.lower() not in _NIL))

@@ -11,7 +11,6 @@ from knowlink.formats import DocumentSource, format_of, jsonl, records_of
 from knowlink.formats.files import is_path, items_of
 from knowlink.formats.source import File, Source
 
-
 # In these, an example with no annotation has no mention.
 _ANNOTATED = {"pubtator", "bioc", "brat", "rdf", "folder"}
 

@@ -129,13 +129,17 @@ def _laid_out(whole: _Part, origin: str, name: str, as_stated: bool) -> tuple[st
             gap = gap if as_stated and 0 <= gap <= _WIDEST_GAP else int(length > 0)
             texts.append(" " * gap + part.text)
             shift, length = length + gap - part.offset if as_stated else 0, length + gap + len(part.text)
-        stated += [(each, shift) for each in part.annotations if each.locations]
+        for each in (each for each in part.annotations if each.locations):
+            # One that would end before its passage starts is counted from that.
+            is_relative = as_stated and all(at.offset + at.length <= part.offset for at in each.locations)
+            stated.append((each, shift + part.offset * is_relative))
     return "".join(texts), [_claim(each, by, f"{name}:{each.line}" if each.line else origin) for each, by in stated]
 
 
 def _claim(annotation: _Annotation, shift: int, origin: str) -> Claim:
     infons = {key.lower(): str(value) for key, value in annotation.infons.items() if value is not None}
-    entity = entity_of(next((infons[key] for key in _ID_KEYS if key in infons), None))
+    keys = [key for key in _ID_KEYS if key in infons] or [key for key in infons if re.search(r"^ncbi|id$", key)]
+    entity = entity_of(infons[keys[0]] if keys else None)
     parts = [(each.offset + shift, each.offset + shift + each.length) for each in annotation.locations]
     machine = MACHINE if infons.get("annotator") == MACHINE else None
     return Claim.of_parts(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import UNSET
 
@@ -14,16 +14,58 @@ from knowlink.formats.source import Source
 
 _START = "-DOCSTART-"
 _TAG = re.compile(r"O|[BI]|[BIESLU]-\S+")
+_NO_ID = {"O", "_", "-", "", "NIL", "--NME--"}
+_LINES = 2000
 _ESCAPE = re.compile(r"\\u([\da-fA-F]{4})")
+
+
+class _Layout(NamedTuple):
+    """The columns of the token, of its tag, of any further layers of tags, and of the id if there is one."""
+
+    token: int
+    tag: int
+    layers: list[int]
+    id: int | None
+
+    @classmethod
+    def of(cls, head: str) -> "_Layout":
+        """Take the first column of tags that are not those of syntactic chunks."""
+        rows = [
+            row for row in map(_cells, head.split("\n")[:_LINES]) if row and row[0] != _START and not _is_comment(row)
+        ]
+        columns = [[row[n] for row in rows if n < len(row)] for n in range(max(map(len, rows), default=0))]
+        tagged = [
+            n for n, each in enumerate(columns) if n and sum(bool(_TAG.fullmatch(c)) for c in each) > 0.9 * len(each)
+        ]
+        tag, *layers = [n for n in tagged if "B-NP" not in columns[n] and "I-NP" not in columns[n]] or tagged or [1]
+        after = [(row[tag], row[tag + 1]) for row in rows if len(row) > tag + 1]
+        # A token outside any mention has no id, but it would have a part of speech or a score.
+        has_ids = not layers and all(cell in _NO_ID for kind, cell in after if kind == "O")
+        has_ids &= not any(re.fullmatch(r"[01]\.\d+", cell) for _, cell in after)
+        is_numbered = tag > 1 and all(map(str.isdecimal, columns[0]))
+        return cls(int(is_numbered), tag, layers, tag + 1 if has_ids else None)
+
+    def read(self, cells: list[str], origin: str, source: Source) -> tuple[str, str, Any]:
+        """Return a line's token, tag and entity."""
+        if len(cells) <= self.tag or not _TAG.fullmatch(cells[self.tag]):
+            wanted = f"a token, and in column {self.tag + 1} a tag such as O or B-PER"
+            raise InputError(f"expected {wanted}, not {cells!r:.100}", origin)
+        for _ in (n for n in self.layers if n < len(cells) and cells[n][:1] in "BSU"):
+            source.note("mentions of a further column of tags left out")
+        return (
+            cells[self.token],
+            cells[self.tag],
+            entity_of(cells[self.id]) if self.id and self.id < len(cells) else UNSET,
+        )
 
 
 def read(source: Source) -> Iterator[Document]:
     """Read the documents that -DOCSTART- divides; in a file that has none, each sentence is one."""
     whole, tokens = _START in source.head, None
     is_aida = bool(re.search(rf"^{_START} \(|^[^\t\n]+\tB\t[^\t\n]+\t", source.head, re.MULTILINE))
-    is_numbered = bool(re.search(r"^1[ \t]\S+[ \t].*\n2[ \t]\S+[ \t]", source.head, re.MULTILINE)) and not is_aida
+    layout = _Layout.of(source.head)
     for line, origin in source.lines():
-        cells = [cell.strip() for cell in line.rstrip().split("\t")] if "\t" in line.strip() else line.split()
+        cells = _cells(line)
         if line.startswith(_START) or (not cells and not whole):
             yield from tokens.documents() if tokens else ()
             named = re.search(r"\((.+)\)", line)
@@ -31,9 +73,9 @@ def read(source: Source) -> Iterator[Document]:
         elif not cells:
             if tokens:
                 tokens.end_sentence()
-        elif not (line.startswith("# ") and not _TAG.fullmatch(cells[-1])):
+        elif not _is_comment(cells) or (is_aida and len(cells) == 1):
             tokens = tokens or Tokens(origin, origin)
-            tokens.add(*_aida(cells, origin) if is_aida else _tagged(cells[is_numbered:], origin))
+            tokens.add(*_aida(cells, origin) if is_aida else layout.read(cells, origin, source))
     yield from tokens.documents() if tokens else ()
 
 
@@ -50,10 +92,9 @@ def _aida(cells: list[str], origin: str) -> tuple[str, str, Any]:
     )
 
 
-def _tagged(cells: list[str], origin: str) -> tuple[str, str, Any]:
-    """Take the tag from the last column, or from the one before an id."""
-    if len(cells) > 1 and _TAG.fullmatch(cells[-1]):
-        return cells[0], cells[-1], UNSET
-    if len(cells) > 2 and _TAG.fullmatch(cells[-2]):
-        return cells[0], cells[-2], entity_of(cells[-1])
-    raise InputError(f"expected a token and last its tag, such as O or B-PER, not {cells!r:.100}", origin)
+def _cells(line: str) -> list[str]:
+    return [cell.strip() for cell in line.rstrip().split("\t")] if "\t" in line.strip() else line.split()
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return bool(re.fullmatch(r"#( .*)?", cells[0])) and not any(map(_TAG.fullmatch, cells[1:]))

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from msgspec import UNSET
+
 from knowlink.data.documents import Document
 from knowlink.data.errors import InputError
 from knowlink.formats.corpora.tokens import Tokens
@@ -36,7 +38,8 @@ def read(source: Source) -> Iterator[Document]:
                 tokens.lang = about.get("language", "")
             row = dict(zip(headings, cells, strict=True))
             gap = "" if "NoSpaceAfter" in row.get("MISC", "") else " "
-            tokens.add(row["TOKEN"], row["NE-COARSE-LIT"], entity_of(row.get("NEL-LIT")), gap)
+            entity = UNSET if row["NE-COARSE-LIT"].startswith("I") else entity_of(row.get("NEL-LIT"))
+            tokens.add(row["TOKEN"], row["NE-COARSE-LIT"], entity, gap)
             if row.get("NE-NESTED", "").startswith("B-"):
                 source.note("nested mentions left out")
     yield from tokens.documents() if tokens else ()

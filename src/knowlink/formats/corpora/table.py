@@ -40,6 +40,7 @@ def read(source: Source) -> Iterator[Document]:
         found = f", but the first row is {table.opening[0][0]!r:.200}" if table.opening else ""
         raise source.error(f'expected a heading row with a column "text"{found}; or give --column text=HEADING or =1')
     marks = "entity" in roles or ({"start", "end"} <= roles and not roles.isdisjoint(_OF_A_MENTION[2:]))
+    has_abstracts = any(each.role == "text" and each.heading.lower() == "abstract" for each in table.columns)
     roles -= set() if marks else set(_OF_A_MENTION)
     rows = (
         ({c.role if c.role in roles - {""} else _key(c.heading): cell for c, cell in cells if c.heading}, origin)
@@ -48,6 +49,8 @@ def read(source: Source) -> Iterator[Document]:
     for _, group in groupby(rows, lambda row: (row[0].get("id"), row[0].get("text")) if marks else row[1]):
         same = list(group)
         (first, origin), text = same[0], same[0][0].get("text", "")
+        if has_abstracts and not marks and "title" in first:
+            text = f"{first['title']} {text}" if text else first["title"]
         record: dict[str, Any] = {key: cell for key, cell in first.items() if not marks or key not in _OF_A_MENTION}
         document = Document.from_dict(record | {"id": first.get("id", origin).strip(), "text": text}, origin)
         if marks:

@@ -16,11 +16,12 @@ class Tokens:
         self._gap, self._is_open = "", False
 
     def add(self, token: str, tag: str, entity: Any = UNSET, gap: str = " ") -> None:
-        """Add a token, and the `gap` that follows it if another does. A mention has the entity of its first token."""
+        """Add a token, and the `gap` that follows it if another does."""
         start, (place, _, kind) = self._length + len(self._gap), tag.partition("-")
         self._texts.append(self._gap + token)
         self._length, self._gap = start + len(token), gap
-        if place in ("I", "E", "L") and self._is_open and (self._mentions[-1].type or "") == kind:
+        goes_on = self._is_open and (self._mentions[-1].type or "") == kind
+        if place in ("I", "E", "L") and goes_on and entity in (UNSET, self._mentions[-1].entity):
             self._mentions[-1].end = self._length
         elif place not in ("O", "_", ""):
             self._mentions.append(Mention(start, self._length, entity, kind or None))

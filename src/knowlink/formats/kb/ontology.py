@@ -11,9 +11,18 @@ from knowlink.formats.markup import local_name, triples
 from knowlink.formats.source import Source
 
 _NAMES = ["prefLabel", "label", "name", "IAO_0000111"]
-_ALIASES = ["altLabel", "hiddenLabel", "alternateName", "IAO_0000118", "synonym", "hasSynonym"]
+_ALIASES = [
+    "altLabel",
+    "hiddenLabel",
+    "alternateName",
+    "IAO_0000118",
+    "synonym",
+    "hasSynonym",
+    "alternative_term",
+    "P90",
+]
 _ALIASES += [f"has{scope}Synonym" for scope in ("Exact", "Narrow", "Broad", "Related")]
-_DESCRIPTIONS = ["definition", "IAO_0000115", "description", "scopeNote"]
+_DESCRIPTIONS = ["definition", "IAO_0000115", "P97", "description", "scopeNote"]
 _REPLACED_BY = ["IAO_0100001", "isReplacedBy"]
 _CLASSES = {"Class", "Concept"}
 _NO_ENTITY = re.compile(r"\w*Property|Ontology|ConceptScheme|\w*Collection|Axiom|Datatype|Label|Restriction")
@@ -34,7 +43,7 @@ def read(source: Source) -> Iterator[Entity]:
     chosen = {iri for iri, node in nodes.items() if not iri.startswith("_:") and _is_entity(iri, node)}
     # Where there are proper definitions, comments are the editors' own.
     described = _DESCRIPTIONS + ["comment"] * (
-        not any(node.get(key) for node in nodes.values() for key in _DESCRIPTIONS[:2])
+        not any(node.get(key) for node in nodes.values() for key in _DESCRIPTIONS[:3])
     )
     terms = (_term(iri, nodes, chosen, described) for iri in nodes if iri in chosen)
     return live({term.id: term for term in terms}, source)

@@ -18,8 +18,8 @@ from knowlink.formats.tables import TRIPLES, table_rows
 
 ROLES = {
     "aliases": Role(
-        "alias synonym altlabel variant abbreviation acronym aka alsoknownas",
-        r".*\b(synonyms?|alias(es)?)|(alt\w*|other|short|former|variant) (names?|labels?|terms?)",
+        "alias synonym altlabel variant abbreviation acronym aka alsoknownas symbol asciiname",
+        r".*\b(synonyms?|alias(es)?|symbols?)|(\w+ )?(alt\w*|other|short|former|variant|alias) (names?|labels?|terms?)",
         several=True,
     ),
     "alt_ids": Role("altid", r"(alt\w*|other|old|secondary) .*\bids?", several=True),
@@ -28,10 +28,11 @@ ROLES = {
     ),
     "types": Role("type typeid tui sty category categories semantictype entitytype class kind", several=True),
     "id": Role(
-        "id identifier cui conceptid entityid qid curie uri iri code accession key entity", r"(\w+ ){1,2}(id|code|uri)"
+        "id identifier classid conceptid entityid cui qid curie uri iri code accession key entity item",
+        r"(\w+ ){1,2}(id|code|uri)|\w{4,}id",
     ),
     "name": Role(
-        "preflabel preferredlabel preferredname preferredterm canonicalname name label term str title concept",
+        "preflabel preferredlabel preferredname preferredterm canonicalname fullname name label term str title concept",
         r"(\w+ ){1,2}(name|label|term)",
     ),
     "description": Role("description definition desc def scopenote", r"\w+ (description|definition)"),
@@ -43,9 +44,10 @@ ROLES = {
     "status": Role("status"),
 }
 _YES, _NO = {"true", "yes", "y", "1", "x", "p", "o", "e"}, {"false", "no", "n", "0"}
+_EMPTY = {"-", "NA", "N/A", "#N/A", "nan", "NaN", "NULL", "null", "None", "\\N"}
 _GONE = {"obsolete", "deprecated", "inactive", "retired", "withdrawn", "suppressed"}
 _ID = re.compile(r"<?\w+://\S+|[\w.:/-]*\d[\w.:/-]*")
-_LISTED = re.compile(r"""\s*("(?:[^"\\]|\\["\\/bfnrt]|\\u[\da-fA-F]{4})*+"|'[^']*')\s*(?:,|$)""")
+_LISTED = re.compile(r"""\s*("(?:[^"\\]|\\["\\/bfnrt]|\\u[\da-fA-F]{4})*+"|'[^']*')\s*,?""")
 # A semicolon inside brackets, as in t(9;22), is a part of the name.
 _SEMICOLON = re.compile(r";(?![^()\[\]]{0,100}[)\]])|\n")
 _KEYS = {"id", "name", "aliases", "description", "types", "relations"}
@@ -55,11 +57,12 @@ logger = logging.getLogger(__name__)
 
 def read(source: Source) -> Iterator[Entity]:
     """Read a table by its headings. With none it may be names, ids and names, those and descriptions, or triples."""
-    table = sheet(source, ROLES, {"name", "aliases"})
+    table = sheet(source, ROLES, {"name", "aliases", "description"})
     if not source.file.columns and _holds_triples(table):
         heading = [([each.heading for each in table.columns], source.name)] if table.columns else []
         return triples.of_rows(table_rows(chain(heading, table.opening, table.rest), TRIPLES, source.name))
-    table = table._replace(columns=table.columns or _unheaded(table, source))
+    table = table._replace(columns=_settled(table.columns) or _unheaded(table, source))
+    key = next((each for role in ("id", "name") for each in table.columns if each.role == role), Column("name"))
     if not any(column.role in ("name", "aliases") for column in table.columns):
         raise source.error("no column holds the names; say which does, as in --column name=2")
     if not (has_ids := any(column.role == "id" for column in table.columns)) and len(table.columns) > 1:
@@ -67,18 +70,27 @@ def read(source: Source) -> Iterator[Entity]:
     barred = {number for cells, _ in table.opening for number, cell in enumerate(cells) if "|" in cell}
     barred_columns = {column for number, column in enumerate(table.columns) if number in barred}
     terms, blank = dict[str, Term](), {column.role: "" for column in table.columns}
+    firsts: dict[str, object] = {}
     for cells, origin in table.rows():
         row = blank | {column.role: cell.strip() for column, cell in reversed(cells)}
         if not (id := row.get("id" if has_ids else "name", "")):
-            raise InputError(f"the row has no {'id' if has_ids else 'name'}", origin)
+            raise InputError(f"the row has no {key.role or 'name'} in the column {key.heading!r}", origin)
+        # Only a column that is known to hold ids can say that two unlike rows are one entity.
+        unlike = row.get("name", "") if key.guessed else "" if has_ids else [c for o, c in cells if o.role != "aliases"]
+        if firsts.setdefault(id, unlike) != unlike:
+            advice = "say which column holds the ids, as in --column id=HEADING"
+            raise InputError(f"an earlier, different row has {id!r} under {key.heading!r} too; {advice}", origin)
         id = id[1:-1] if id[0] + id[-1] == "<>" else id
         flag, active, status = (row.get(role, "").lower() for role in ("obsolete", "active", "status"))
-        is_gone = flag in _YES or active in _NO or status in _GONE
+        is_gone = flag in _YES or active in _NO or not _GONE.isdisjoint(status.split())
         term = terms.get(id) or terms.setdefault(id, Term(id, origin, obsolete=True))
         if not is_gone:
             term.obsolete = False
             for column, cell in cells:
-                _apply(term, column, cell, row, column in barred_columns)
+                if column.role not in ("", "id", "name") and cell.strip() in _EMPTY:
+                    source.note("cells such as NA or - taken for empty", origin)
+                else:
+                    _apply(term, column, cell, row, column in barred_columns)
     for term in [each for each in terms.values() if not (each.names or each.aliases or each.obsolete)]:
         source.note("rows skipped, which have no name", terms.pop(term.id).origin)
     return live(terms, source)
@@ -103,6 +115,21 @@ def write(path: PathLike, entities: Iterable[Entity]) -> None:
         for e in entities
     )
     write_rows(path, chain([["id", "name", "aliases", "description", "types", "relations", ALT_IDS]], rows))
+
+
+def _settled(columns: list[Column]) -> list[Column]:
+    """Weigh the columns against one another: `country code` is no id, but `DiseaseID` beside `DiseaseName` is."""
+    roles, settled = {each.role for each in columns}, []
+    first = next((each for each in columns if each.heading), None)
+    stems = {each.heading[:4].lower() for each in columns if each.role == "name"}
+    for column in columns:
+        if column.role == "id" and column.guessed:
+            is_kin = column.heading[:4].lower() in stems
+            column = column._replace(guessed=not is_kin) if is_kin or column is first else Column(column.heading)
+        elif column.role == "description" and "id" in roles and roles.isdisjoint(("name", "aliases")):
+            column = column._replace(role="name")
+        settled.append(column._replace(guessed=column.guessed and column.role == "id"))
+    return settled
 
 
 def _holds_triples(table: Sheet) -> bool:
@@ -133,7 +160,8 @@ def _apply(term: Term, column: Column, cell: str, row: dict[str, str], barred: b
     lang, role = column.lang or row.get("lang", ""), column.role
     if role == "name":
         names = [(lang, name) for name in _values(cell, barred=True)]
-        (term.aliases if "preferred" in row and row["preferred"].lower() not in _YES else term.names).extend(names)
+        is_other = row.get("preferred", "y").lower() not in _YES or row.get("types", "").lower() in ("synonym", "alias")
+        (term.aliases if is_other else term.names).extend(names)
     elif role == "aliases":
         term.aliases += [(lang, name) for name in _values(cell, barred)]
     elif role == "description":

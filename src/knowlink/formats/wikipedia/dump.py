@@ -64,8 +64,6 @@ class Dump(ExitStack):
             if not text:
                 self._source.note("articles left out, which have no prose", repr(title))
             elif id := self._id_of(title):
-                if self._qids and id == f"{lang}:{title}":
-                    self._source.note("articles with no Q-id, which go by their language and title", repr(title))
                 found = (Mention(a, b, entity, text=text[a:b]) for a, b, to in links if (entity := self._id_of(to)))
                 origin = f"{self._source.name}:{line}"
                 yield Document(f"{self._wiki}:{title}", text, list(found), lang, title, False, {ABOUT: id}, origin)
@@ -142,6 +140,8 @@ class Dump(ExitStack):
                             (page.title, each) for each in [("article", ""), *(("qid", id) for id in known)]
                         )
                         self._articles.add([(page.title, (article.text, article.links, article.opening, page.line))])
+                        if self._qids and not known and "qid" not in dict(self._titles[page.title]):
+                            self._source.note("articles with no Q-id, which go by their title", repr(page.title))
                         links, characters = links + len(article.links), characters + len(article.text)
                 advance(len(pages))
                 names += len(pages)
