@@ -14,6 +14,9 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from pathlib import Path
+from statistics import fmean
+
+from msgspec.structs import replace
 
 import knowlink
 from knowlink.formats.together import reading_together
@@ -72,15 +75,14 @@ def accuracy(dump: Path, scratch: Path) -> None:
     for entity in entities:
         for name in (entity.name, *entity.aliases):
             targets[name.casefold()][entity.id] += 0
-    for article in test:
-        article.mentions = [each for each in article.mentions if each.entity in known]
-    gold = [mention for each in test for mention in each.mentions]
-    right = sum([m.entity] == [id for id, _ in targets[m.text.casefold()].most_common(1)] for m in gold)
-    started = time.process_time()
     with knowlink.Linker.build(scratch / "index", entities, train) as linker:
-        print(f"built in {time.process_time() - started:.0f} processor seconds: {linker.info()}")
-        ours = linker.evaluate(test)["accuracy"]
-    print(f"{len(gold):,} links: knowlink {ours}, most frequent target {100 * right / len(gold):.2f}")
+        gold = (replace(each, mentions=[m for m in each.mentions if m.entity in known]) for each in test)
+        pairs = [pair for each in gold for pair in zip(each.mentions, linker.link(each).mentions, strict=True)]
+    guesses = {text: each.most_common(1)[0][0] for text, each in targets.items()}
+    for name, chosen in {"all": pairs, "known text": [p for p in pairs if p[0].text.casefold() in guesses]}.items():
+        ours = fmean(label.entity == answer.entity for label, answer in chosen)
+        theirs = fmean(label.entity == guesses.get(label.text.casefold()) for label, _ in chosen)
+        print(f"{name}, {len(chosen):,} links: knowlink {ours:.1%}, most frequent target {theirs:.1%}")
 
 
 if __name__ == "__main__":

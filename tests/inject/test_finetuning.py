@@ -187,7 +187,7 @@ def test_examples_that_are_in_train_too_are_scored_apart(finetune, tmp_path):
         ("classify", {"inject": "ernie-thu"}, "ernie-thu needs --vectors"),
         ("classify", {"branches": 1}, "'branches' is for --inject kbert"),
         ("classify", {"inject": "kbert", "facts": "colours"}, "facts cannot be 'colours'"),
-        ("classify", {"pooling": "cls"}, "choose from mean, first"),
+        ("classify", {"pooling": "cls"}, "choose from auto, mean, first"),
         ("classify", {"length": 9999}, "reads at most 512"),
         ("classify", {"train": []}, "there are no examples"),
         ("classify", {"train": [{"text": "a", "label": 1}]}, "every example has the label 1"),

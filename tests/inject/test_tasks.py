@@ -117,6 +117,12 @@ def test_the_end_of_a_long_text_changes_its_answer(untrained, land):
     assert not torch.allclose(a, b)
 
 
+def test_a_text_is_summed_up_by_its_mean_and_a_pair_by_its_first_token(untrained):
+    model, prepare = untrained("classify")
+    reading = model.read(prepare("the port", {"text": "the", "text_pair": "port"}))
+    torch.testing.assert_close(reading.summary, torch.stack([reading._states[:4].mean(0), reading._states[4]]))
+
+
 def test_markers_stand_around_their_spans_and_entities_stay_on_first_pieces(untrained, encoder, problems):
     model, prepare = untrained("relation", encoder, **problems.knowledge("ernie-thu"))
     tokenizer = model.encoder.tokenizer

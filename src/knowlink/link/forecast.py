@@ -4,7 +4,7 @@ import logging
 import os
 
 # Measured for the English encoder on one core of a desktop processor.
-_SECONDS_A_NAME, _SECONDS_A_LABEL = 0.002, 0.02
+_SECONDS_A_NAME, _SECONDS_A_LABEL = 0.002, 0.004
 _BYTES_A_NAME, _BYTES_A_LABEL, _BYTES_A_CHARACTER = 700, 2000, 1.2
 _WORTH_SAYING = 300
 

@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 from torch import Tensor
+from torch.nn import functional
 
 from knowlink.data.arrays import Array, offsets
 from knowlink.inject.items import BRANCH, Item
 from knowlink.inject.models.ragged import maximum, take
-from knowlink.inject.models.sembert import SemBert
+from knowlink.inject.models.sembert import TAG_WIDTH, SemBert
 from knowlink.train.tower import pool
 
 
@@ -18,14 +19,15 @@ class Reading:
 
     Args:
         states: Those of every window's tokens, in a row.
-        first: Whether a window is summed up by its first token, and not by its mean.
+        pooling: Whether a window is summed up by its `mean` or its `first` token. With `auto`, a pair is by its first:
+            a mean shows little of how two texts compare.
 
     Attributes:
         bounds: Where each item's words start among `words`, and where the last one's end.
     """
 
-    def __init__(self, items: Sequence[Item], states: Tensor, sembert: SemBert | None, first: bool) -> None:
-        self.items, self._states, self._sembert, self._first = items, states, sembert, first
+    def __init__(self, items: Sequence[Item], states: Tensor, sembert: SemBert | None, pooling: str) -> None:
+        self.items, self._states, self._sembert, self._pooling = items, states, sembert, pooling
         self.bounds = offsets(np.array([len(item.words.firsts) for item in items]))
 
     @cached_property
@@ -44,13 +46,17 @@ class Reading:
     @cached_property
     def summary(self) -> Tensor:
         """A state for each item, which is the greatest of its windows': (items, width)."""
-        if self._sembert:
-            return self._sembert.summary(self.words, np.diff(self.bounds))
+        by_first = np.array(
+            [self._pooling == "first" or (self._pooling == "auto" and len(i.texts) > 1) for i in self.items]
+        )
         trunks = [window[:, BRANCH] == 0 for item in self.items for window in item.windows]
-        counts = np.array([trunk.sum() for trunk in trunks])
+        counts, windows = np.array([trunk.sum() for trunk in trunks]), np.array([len(i.windows) for i in self.items])
         states = take(self._states, np.flatnonzero(np.concatenate(trunks)))
-        windows = pool(states, offsets(counts)[:-1], np.ones_like(counts) if self._first else counts)
-        return maximum(windows, np.array([len(item.windows) for item in self.items]))
+        pooled = maximum(pool(states, offsets(counts)[:-1], np.where(np.repeat(by_first, windows), 1, counts)), windows)
+        if not self._sembert:
+            return pooled
+        firsts = functional.pad(pooled * pooled.new_tensor(by_first)[:, None], (0, TAG_WIDTH))
+        return self._sembert.summary(self.words, np.diff(self.bounds)) + firsts
 
     def ranges(self, numbers: Sequence[range]) -> tuple[Array, Array]:
         """Turn a range of each item's words into their first row of `words`, and their count."""

@@ -142,7 +142,7 @@ class TaskModel(nn.Module):  # type: ignore[misc]
         if torch.is_grad_enabled() and sum(map(len, windows)) > _MOST_KEPT * limit:
             encode = partial(checkpoint, encode, use_reentrant=False)
         states = torch.cat([encode(group) for group in batched(windows, len, limit)])
-        return Reading(items, states, self.sembert, self.settings.pooling == "first")
+        return Reading(items, states, self.sembert, self.settings.pooling)
 
     def answers(
         self, items: Sequence[Item], changes: SeenWords | None = None, description: str | None = None

@@ -31,6 +31,7 @@ class Settings(Schedule, kw_only=True):
         batch_tokens: About how many tokens a step reads. By default it suits the examples' length and number.
         dropout: Whether the encoder's states are dropped out, at its own rates.
         pooling: Classify from the `mean` of the text and of each marked span, or from the `first` token alone.
+            `auto` is the mean, but the first token for a pair of texts.
         shuffled: The control: each entity gets another's facts or vector, and each word another's tags.
         min_probability: From which probability one of the linker's answers is a mention.
         facts: The kinds of fact that take turns to give a mention its branches.
@@ -48,7 +49,7 @@ class Settings(Schedule, kw_only=True):
     length: Annotated[int, Meta(ge=16)] | None = None
     batch_tokens: Annotated[int, Meta(ge=16, le=2**22)] | None = None
     dropout: bool = True
-    pooling: Literal["mean", "first"] = "mean"
+    pooling: Literal["auto", "mean", "first"] = "auto"
     shuffled: bool = False
     min_probability: Chance = 0.4
     facts: str = "types,relations,description"
