@@ -5,6 +5,7 @@ python benchmarks/finetuning_speed.py DATA predicting [MODEL [EXAMPLES]]
 python benchmarks/finetuning_speed.py DATA building
 """
 
+import gc
 import sys
 import tempfile
 import time
@@ -94,10 +95,14 @@ def building(data: Path) -> None:
     documents, sources = list(examples_in(folder / "train.jsonl.gz")), Sources(Given(folder / "Medical.spo.gz"))
     for _ in range(5):
         preparer = set_up(Ner, model_folder("google-bert/bert-base-chinese"), sources, Settings(inject="kbert"), [])[1]
+        # Loading the model leaves a full collection due.
+        gc.collect()
         started = time.perf_counter()
         matrices = [kbert.visible(w) for items in preparer.batches(documents) for item in items for w in item.windows]
         rates.append(len(documents) / (time.perf_counter() - started))
-    print(f"{np.median(rates):,.0f} sentences a second, in {len(matrices):,} windows")
+    print(
+        f"{np.median(rates):,.0f} sentences a second ({min(rates):,.0f} to {max(rates):,.0f}), {len(matrices):,} windows"
+    )
 
 
 if __name__ == "__main__":

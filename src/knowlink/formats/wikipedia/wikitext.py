@@ -43,7 +43,8 @@ _SWITCH = re.compile(r"__[^\W_a-z]++(?:_[^\W_a-z]++)?__")
 _NO_PROSE = re.compile(r"\n(?:[=|!]|----|\{\|)[^\n]*+")
 _MARKER = re.compile(r"\n[*#:; \t]++")
 # What a template leaves behind in brackets.
-_EMPTIED = re.compile(r"([(（])(?:[ ,;:，、；]*+[)）]|([ ,;]++))")
+_EMPTIED = re.compile(r"\((?:[ ,;:]*+\)|([ ,;]++))")
+_EMPTIED_WIDE = re.compile(r"（[ ，、；]*+）")
 _SPACES = re.compile(r" (?: ++|(?=[,.;)](?:\s|\Z)))")
 _BLANK = re.compile(r"\n[\s,.;:]*\n")
 # Small letters after a link belong to it, in scripts that have spaces.
@@ -170,7 +171,7 @@ def _link_pattern(lang: str) -> re.Pattern[str]:
 
 def _linked(text: str, site: Site) -> tuple[str, list[tuple[int, int, str]]]:
     """Tidy the spaces, and put each link's words in its place."""
-    text = _EMPTIED.sub(lambda match: match[1] * bool(match[2]), _MARKER.sub("\n", text))
+    text = _EMPTIED.sub(lambda match: "(" * bool(match[1]), _EMPTIED_WIDE.sub("", _MARKER.sub("\n", text)))
     text = _SPACES.sub(lambda match: " " * (len(match[0]) > 1), text)
     text = text.replace(" ,", ",").replace(", )", ")").replace(",)", ")").replace(";)", ")")
     parts = _link_pattern(site.lang).split(_BLANK.sub("\n\n", text.replace(" \n", "\n")).strip())

@@ -45,9 +45,11 @@ def grow(trunk: Array, growths: Sequence[Growth], room: int) -> tuple[Array, Arr
 def visible(tokens: Any) -> Any:
     """Say which tokens of a tree see which: (..., length, length), for an array or a tensor."""
     branches, anchors = tokens[..., BRANCH], tokens[..., ANCHOR]
+    together = branches[..., None] == branches[..., None, :]
+    if not branches.any():
+        return together
     in_trunk = branches == 0
-    attached = (anchors[..., None] == anchors[..., None, :]) & (in_trunk[..., None] | in_trunk[..., None, :])
-    return attached | (branches[..., None] == branches[..., None, :])
+    return together | ((anchors[..., None] == anchors[..., None, :]) & (in_trunk[..., None] | in_trunk[..., None, :]))
 
 
 def tree_inputs(

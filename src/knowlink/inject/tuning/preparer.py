@@ -30,7 +30,7 @@ from knowlink.link.pipeline import batched
 _LENGTH = 256
 _PHRASES_KEPT = 2**16
 _DIGITS_OR_NOT = re.compile(r"\d+|\D+")
-_CHARACTERS_AT_ONCE, _DOCUMENT_OVERHEAD = 2**18, 50
+_CHARACTERS_AT_ONCE, _DOCUMENT_OVERHEAD = 2**17, 50
 
 
 class Preparer:

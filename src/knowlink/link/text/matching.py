@@ -48,9 +48,13 @@ def find_names(text: str, tries: Sequence[marisa_trie.Trie]) -> list[tuple[int, 
     for first, last in sorted(spans):
         start, end = words[first][0], words[min(last, len(words) - 1)][1]
         if last > first:
-            if end - start > MAX_NAME_CHARACTERS or _BREAK.search(text, start, end) or _STOP.search(text, start, end):
+            if end - start > MAX_NAME_CHARACTERS:
                 continue
-            start, end = _balanced(text, start, end)
+            # Nothing but letters is the usual case where words have no spaces.
+            if not text[start:end].isalnum():
+                if _BREAK.search(text, start, end) or _STOP.search(text, start, end):
+                    continue
+                start, end = _balanced(text, start, end)
         # Korean joins particles to the end of a name, but puts a space before one.
         if not start or text[start].isascii() or not _HANGUL.match(text, start - 1):
             found.append((start, end))

@@ -72,7 +72,9 @@ class Name(msgspec.Struct, gc=False):
 
 def find_words(text: str) -> list[tuple[int, int]]:
     """Return the start and end of each word."""
-    return [match.span() for match in (_ASCII_WORD if text.isascii() else _WORD).finditer(text)]
+    # Letting go of the GIL at each word costs more than the match, above all beside another thread.
+    matches = _ASCII_WORD.finditer(text) if text.isascii() else _WORD.finditer(text, concurrent=False)
+    return [match.span() for match in matches]
 
 
 def _singular(word: str) -> str:
