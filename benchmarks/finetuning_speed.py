@@ -101,7 +101,7 @@ def building(data: Path) -> None:
         matrices = [kbert.visible(w) for items in preparer.batches(documents) for item in items for w in item.windows]
         rates.append(len(documents) / (time.perf_counter() - started))
     print(
-        f"{np.median(rates):,.0f} sentences a second ({min(rates):,.0f} to {max(rates):,.0f}), {len(matrices):,} windows"
+        f"{np.median(rates):,.0f} sentences a second ({min(rates):,.0f} to {max(rates):,.0f}), {len(matrices):,} trees"
     )
 
 
