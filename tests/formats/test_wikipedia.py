@@ -13,6 +13,7 @@ from knowlink import InputError, read_documents, read_entities
 from knowlink.formats.together import reading_together
 from knowlink.formats.wikipedia import dump as reader
 from knowlink.formats.wikipedia.wikitext import Site, parse
+from knowlink.link import forecast
 
 SITE = Site("en", frozenset({"talk", "file", "category"}), frozenset({"file", "category"}), True)
 
@@ -141,6 +142,14 @@ def test_titles_become_q_ids_from_either_source(file):
         file(f"{folder}/{name}", content)
         planet, sun = read_documents(file(f"{folder}/enwiki-1-pages.xml", dump(PAGES)))
         assert (spans(planet)[0], spans(sun)[1]) == (("sun", "Q525"), ("Venus", "en:Venus"))
+
+
+def test_a_long_job_says_what_it_will_cost_while_the_dump_is_read(file, build, monkeypatch, caplog):
+    monkeypatch.setattr(reader, "_SECONDS_TO_JUDGE_BY", -1)
+    monkeypatch.setattr(forecast, "_SECONDS_A_LABEL", 10**5)
+    build(file("wiki.xml.bz2", bz2.compress(dump(PAGES).encode())))
+    early, late = (each.message for each in caplog.records if "will take roughly" in each.message)
+    assert early.startswith("about 7 names and 6 labels") and "and 4 labels" in late and "hours" in late
 
 
 def test_two_commands_link_a_sentence_from_a_dump_alone(file, tmp_path):

@@ -142,8 +142,15 @@ def test_a_family_that_cannot_follow_the_tree_is_refused(untrained, model_of, sc
     transformers.AutoTokenizer.from_pretrained(model_of("Bert")).save_pretrained(tmp_path)
     with pytest.raises(KnowlinkError, match="deberta-v2 model cannot follow"):
         untrained("classify", tmp_path, inject="kbert", kb=scene[1])
-    model, prepare = untrained("classify", tmp_path)
-    assert model.answers(prepare(scene[0]))[0].extra["label"] in "ab"
+    with pytest.raises(KnowlinkError, match="entity vectors cannot be fused"):
+        untrained("classify", model_of("ModernBert"), inject="ernie-thu", kb=scene[1])
+    model, prepare = untrained("classify", tmp_path, inject="ernie-thu", kb=scene[1])
+    linked, unlinked = model.read(prepare(scene[0], doc(f"[the]{scene[0][3:]}", None))).summary
+    assert not linked.equal(unlinked)
+    for encoder in tmp_path, model_of("ModernBert"):
+        for inject in None, "sembert":
+            model, prepare = untrained("classify", encoder, inject=inject)
+            assert model.answers(prepare({"text": scene[0], "frames": []}))[0].extra["label"] in "ab"
 
 
 def test_a_branch_takes_its_mentions_token_type(untrained, land, scene):

@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 from knowlink.formats import READERS, format_named
-from knowlink.formats.detection import Kind
+from knowlink.formats.detection import Kind, by_name
 from knowlink.formats.source import File
 
 Index = Annotated[Path, Argument(metavar="INDEX", help="The index's folder.")]
@@ -91,5 +91,7 @@ def files(paths: Any, format: str | None, columns: list[str] | None, kind: Kind 
     chosen = {role.strip().lower(): name for role, _, name in (each.partition("=") for each in columns or ())}
     if not all(chosen.values()):
         raise typer.BadParameter("--column takes WHAT=HEADING, such as name=Bezeichnung")
-    suits = format is not None and format_named(format) in READERS[kind]
-    return paths and File(paths, format if suits else None, columns=chosen)
+    name = format and format_named(format)
+    # A format of both kinds is not meant for the JSON lines beside it.
+    is_other = all(name in each for each in READERS.values()) and by_name(Path(paths or "")) == "jsonl"
+    return paths and File(paths, name if name in READERS[kind] and not is_other else None, columns=chosen)
