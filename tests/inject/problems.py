@@ -1,4 +1,4 @@
-"""A small problem for each task. Its answer hangs on a name's kind, which only knowledge gives unless it is `cued`."""
+"""A problem for each task, whose answer hangs on a name's kind: only knowledge gives that, unless it is `cued`."""
 
 import random
 
@@ -39,7 +39,7 @@ class Problems:
         entities, nouns = rng.sample([2 * number, 2 * number + 1], 2), self.land.nouns
         entities = entities[: 2 if task in ("relation", "qa", "ner") else 1]
         kinds = [KINDS[n % 2] for n in entities]
-        names = [f"[{self.names[n]}{f' {kind}' * cued}]" for n, kind in zip(entities, kinds, strict=True)]
+        names = [f"[{kind if cued else self.names[n]}]" for n, kind in zip(entities, kinds, strict=True)]
         record = doc(
             f"{rng.choice(nouns)} took {' with '.join(names)} {' '.join(rng.sample(nouns, rng.randrange(3)))}."
         )

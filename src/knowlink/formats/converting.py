@@ -51,9 +51,6 @@ def _kind(source: Source, format: str) -> Kind:
         from knowlink.formats.corpora.table import holds_documents
 
         return "documents" if holds_documents(source) else "entities"
-    holds = (
-        "nif-core" in source.head
-        if format == "rdf"
-        else re.search(r'(?<!\\)"text"\s*:', source.head) or '"name"' not in source.head
-    )
-    return "documents" if holds else "entities"
+    if format == "rdf":
+        return "documents" if "nif-core" in source.head else "entities"
+    return "entities" if '"name"' in source.head and not re.search(r'(?<!\\)"text"\s*:', source.head) else "documents"

@@ -77,8 +77,8 @@ def placed(text: str, claims: Sequence[Claim], source: Source) -> list[Mention]:
         elif holds:
             drift = 0
         elif (found := _only_place(text, claim.quote or "", {start, start + drift})) is not None:
-            drift, growth = found - start, len(claim.quote or "") - (end - start)
-            _move(mention, lambda at, by=drift, end=end, growth=growth: at + by + growth * (at >= end))  # type: ignore[misc]
+            drift = found - start
+            _move(mention, _shift(drift, end, len(claim.quote or "") - (end - start)))
         elif not (
             start >= 0 and _letters(text[start:end]) and _letters(text[start:end]) == _letters(claim.quote or "")
         ):
@@ -129,6 +129,11 @@ def _only_place(text: str, quote: str, expected: set[int]) -> int | None:
         if found := {at for at in found if not any(map(str.isalnum, sides[at]))} or found:
             return found.pop() if len(found) == 1 else None
     return None
+
+
+def _shift(drift: int, end: int, growth: int) -> Callable[[int], int]:
+    """Move offsets, and those from the quote's `end` on by its `growth` too."""
+    return lambda at: at + drift + growth * (at >= end)
 
 
 def _move(mention: Mention, place: Callable[[int], int]) -> None:

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
+from itertools import count
 from pathlib import Path
 
 from knowlink.data.documents import MACHINE, Document, Mention
@@ -77,8 +78,8 @@ def write(path: PathLike, documents: Iterable[Document]) -> None:
             name = (
                 re.sub(r"[^\w.-]|^\.", "_", re.sub(r"^.*/(?=.*\.txt$)|\.txt$", "", document.id))[:_LONGEST_NAME] or "_"
             )
-            taken[name.lower()] = count = taken.get(name.lower(), 0) + 1
-            name += f"+{count}" * (count > 1)
+            taken[name.lower()] = times = taken.get(name.lower(), 0) + 1
+            name += f"+{times}" * (times > 1)
             (draft / f"{name}.txt").write_bytes(document.text.encode())
             (draft / f"{name}.ann").write_bytes(_standoff(document))
         draft.replace(target.resolve())
@@ -98,7 +99,7 @@ def _write_one(target: Path, documents: Iterator[Document]) -> None:
 
 
 def _standoff(document: Document) -> bytes:
-    lines, links = [], 0
+    lines, links = [], count(1)
     for number, mention in enumerate(document.mentions or (), 1):
         # A span cannot cross the end of a line.
         parts = [m.span() for each in parts_of(mention) for m in re.compile(r"[^\r\n]+").finditer(document.text, *each)]
@@ -107,8 +108,8 @@ def _standoff(document: Document) -> bytes:
         quote = " ".join(document.text[start:end] for start, end in parts)
         lines.append(f"T{number}\t{_word(mention.type or 'Entity')} {';'.join(f'{a} {b}' for a, b in parts)}\t{quote}")
         ids = ["NIL"] if mention.entity is None else list(map(_word, mention.ids))
-        for links, id in enumerate(ids, links + 1):  # noqa: B020
-            lines.append(f"N{links}\tReference T{number} {id}\t{' '.join(_name(mention).split())}")
+        for id in ids:
+            lines.append(f"N{next(links)}\tReference T{number} {id}\t{' '.join(_name(mention).split())}")
         if mention.source == MACHINE:
             chance = "" if mention.probability is None else f" {mention.probability}"
             lines.append(f"#{number}\tAnnotatorNotes T{number}\t{MACHINE}: {(ids or ['-'])[0]}{chance}")

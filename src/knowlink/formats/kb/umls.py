@@ -27,15 +27,7 @@ _SUPPRESSED = ("O", "E", "Y")
 
 def read(source: Source) -> Iterator[Entity]:
     """Read each concept with its semantic types, definitions, parents, and the concepts that were merged into it."""
-    if source.is_folder:
-        names = min(source.path.rglob("MRCONSO.RRF*"), default=source.path / "MRCONSO.RRF")
-    else:
-        is_another = source.path.name.upper().partition(".")[0] in {*_COLUMNS, "MRFILES"} - {"MRCONSO"}
-        names = (
-            min(source.path.parent.glob("MRCONSO.RRF*"), default=source.path.with_name("MRCONSO.RRF"))
-            if is_another
-            else source.path
-        )
+    names = _names_file(source)
 
     def rows(table: str, columns: str) -> Iterator[tuple[str, ...]]:
         # A large table comes in parts, such as MRREL.RRF.aa.gz; if it is there whole too, that is enough.
@@ -68,6 +60,15 @@ def read(source: Source) -> Iterator[Entity]:
                     (term.names if status[0] == "P" else term.aliases).append((lang, text))
             if term.names or term.aliases:
                 yield _filled(term, more[cui], languages).entity(source)
+
+
+def _names_file(source: Source) -> Path:
+    """Find MRCONSO, given its folder or another table. A file of any other name is taken to be it."""
+    if source.is_folder:
+        return min(source.path.rglob("MRCONSO.RRF*"), default=source.path / "MRCONSO.RRF")
+    if source.path.name.upper().partition(".")[0] in {*_COLUMNS, "MRFILES"} - {"MRCONSO"}:
+        return min(source.path.parent.glob("MRCONSO.RRF*"), default=source.path.with_name("MRCONSO.RRF"))
+    return source.path
 
 
 def _filled(term: Term, more: list[list[str]], languages: dict[str, str]) -> Term:

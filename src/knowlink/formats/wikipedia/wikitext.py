@@ -7,7 +7,7 @@ answers each line of JSON on its standard input, for `workers`.
 import html
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from urllib.parse import unquote
 
@@ -60,7 +60,7 @@ _DISAMBIGUATION = re.compile(
     r"|দ্ব্যর্থতা নিরসন|बहुविकल्पी शब्द)\s*+[|}]",
     re.IGNORECASE,
 )
-_SHORTEST_OPENING = 20
+_SHORTEST_OPENING, _LONGEST_CAPTION = 20, 5000
 
 
 class Site(msgspec.Struct, frozen=True):
@@ -134,29 +134,26 @@ def _unseen_links(text: str, site: Site) -> Iterator[tuple[int, int]]:
     """Find pictures with their captions, categories, and links to other languages."""
     reached = 0
     for link in _PREFIXED.finditer(text):
-        if (start := link.start()) < reached:
-            continue
-        prefix = link[1].strip()
+        prefix, rest, after = link[1].strip(), link[2], text[link.end() : link.end() + 3]
         # A wiki takes other words for its categories too, which its dump does not list. They stand alone in a line.
-        alone = text[start - 1] == "\n" and text[link.end() : link.end() + 3] in ("]]\n", "]]") and link[2][:1] != " "
-        if (
-            prefix.lower() in site.unseen
-            or _MEDIA.search(link[2])
-            or alone
-            or (_LANGUAGE.fullmatch(prefix) and text.startswith("]]", link.end()))
-        ):
-            depth, reached = (
-                0,
-                stop if (stop := text.find("\n\n", start, start + 5000)) >= 0 else min(len(text), start + 5000),
-            )
-            for bracket in _BRACKETS.finditer(text, start, reached):
-                if not (depth := depth + (1 if bracket[0] == "[[" else -1)):
-                    reached = bracket.end()
-                    break
-            yield start, reached
+        is_alone = text[link.start() - 1] == "\n" and after in ("]]\n", "]]") and rest[:1] != " "
+        is_foreign = _LANGUAGE.fullmatch(prefix) and after.startswith("]]")
+        if link.start() >= reached and (prefix.lower() in site.unseen or _MEDIA.search(rest) or is_alone or is_foreign):
+            reached = _link_end(text, link.start())
+            yield link.start(), reached
 
 
-def _without(text: str, spans: Iterator[tuple[int, int]] | list[tuple[int, int]]) -> str:
+def _link_end(text: str, start: int) -> int:
+    """Find the end of a link that may hold others. One that is never closed ends with its paragraph."""
+    limit, depth = min(len(text), start + _LONGEST_CAPTION), 0
+    stop = paragraph if (paragraph := text.find("\n\n", start, limit)) >= 0 else limit
+    for bracket in _BRACKETS.finditer(text, start, stop):
+        if not (depth := depth + (1 if bracket[0] == "[[" else -1)):
+            return bracket.end()
+    return stop
+
+
+def _without(text: str, spans: Iterable[tuple[int, int]]) -> str:
     kept, reached = [], 0
     for start, end in spans:
         kept.append(text[reached:start])
