@@ -87,7 +87,7 @@ def untrained(model_of):
     from knowlink.inject.tuning.sources import Given, Sources
 
     def untrained(task, encoder=None, known_roles=(), **given):
-        sources = Sources(Given(**{name: given.pop(name) for name in Given._fields if name in given}))
+        sources = Sources(Given.taken_from(given))
         loaded, preparer = set_up(TASKS[task], encoder or model_of("Bert"), sources, Settings.parse(given), [])
         preparer.roles = {role: number for number, role in enumerate(known_roles)}
         model = TaskModel(loaded, preparer, ["a", "b"]).eval().requires_grad_(False)

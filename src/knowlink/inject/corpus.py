@@ -21,7 +21,6 @@ from knowlink.link.pipeline import batched
 _CHARACTERS_AT_ONCE = 2**18
 _DOCUMENTS_TO_JUDGE_BY, _CHARACTERS_OF_EACH = 200, 2000
 _FEWEST_DOCUMENTS = 20
-_MOST_UNKNOWN = 0.2
 # Passages are measured in characters, so they leave room for text with more pieces than the average.
 _FILL = 0.9
 _SAMPLE_PASSAGES = 8000
@@ -123,8 +122,5 @@ def _density(texts: list[str], layout: Layout, name: str) -> float:
     ids = np.fromiter(chain.from_iterable(layout.ids(texts)), np.int64)
     if not len(ids):
         raise InputError("the corpus has no text", name)
-    if (unknown := np.mean(ids == layout.unknown)) > _MOST_UNKNOWN:
-        raise InputError(
-            f"{unknown:.0%} of the text is unknown to the encoder's tokenizer; choose one for its script", name
-        )
+    layout.check_script(ids, name)
     return sum(map(len, texts)) / len(ids)

@@ -10,11 +10,14 @@ from numpy.random import Generator
 from tokenizers import Encoding, Tokenizer
 
 from knowlink.data.arrays import Array, offsets
+from knowlink.data.errors import InputError
 from knowlink.encode.layout import plain, separators
 from knowlink.inject.texts import Span, Text
 from knowlink.link.text.names import find_words
 
 NO_ENTITY = -1
+
+_MOST_UNKNOWN = 0.2
 
 
 class Draft(NamedTuple):
@@ -124,6 +127,12 @@ class Layout:
     def pieces(self, texts: Sequence[str]) -> list[Array]:
         """Tokenise texts. A piece's row has its id, its start and end in its text, and whether it opens a word."""
         return _pieces(texts, self.tokenizer.encode_batch(texts, add_special_tokens=False)) if texts else []
+
+    def check_script(self, ids: Array, name: str) -> None:
+        """Refuse a sample of the text of the file `name`, if the tokenizer cannot read it."""
+        if len(ids) and (unknown := np.mean(ids == self.unknown)) > _MOST_UNKNOWN:
+            cause = f"{unknown:.0%} of the text is unknown to the encoder's tokenizer; choose one for its script"
+            raise InputError(cause, name)
 
     def room(self, segments: int) -> int:
         """Say how many pieces fit beside the special ones."""

@@ -12,7 +12,6 @@ import numpy as np
 
 from knowlink.data import progress
 from knowlink.data.arrays import Array
-from knowlink.data.errors import InputError
 from knowlink.data.ids import Ids
 from knowlink.encode.export import model_folder
 from knowlink.formats import DocumentSource, EntitySource, documents_in, entities_in
@@ -89,9 +88,7 @@ def gather(encoder: str, inputs: Inputs, uses: Set[str], settings: Settings, cha
     if model.fusion and "vectors" not in uses:
         model.fusion = None
         notes.append("the encoder's entity layers are dropped, since this run would not keep them in step")
-    if settings.length and settings.length > model.positions:
-        raise InputError(f"length cannot be {settings.length}: the encoder reads at most {model.positions} tokens")
-    layout = Layout(model.tokenizer, settings.length or min(_LENGTH, model.positions))
+    layout = model.layout(settings.length, _LENGTH)
     with Linker.open(inputs.index) if is_path(inputs.index) else nullcontext(inputs.index) as linker:
         entities = linker.entities() if linker and inputs.kb is None else entities_in(inputs.kb)
         kb = Knowledge(progress.tracked(entities, "Reading entities"))

@@ -76,7 +76,7 @@ def compare(
         pretraining_steps: How long each recipe trains.
         **given: The sources of knowledge and the settings of `finetune`, for every run.
     """
-    inputs = Given(**{name: given.pop(name) for name in Given._fields if name in given})
+    inputs = Given.taken_from(given)
     kind, (plain, methods) = task_named(task), arms.methods(items_of(inject), items_of(recipes, (Recipe,)), given)
     for method in methods:
         check_pairing(kind, method.arm.settings.inject)

@@ -115,6 +115,12 @@ class KnowledgeEncoder(nn.Module):  # type: ignore[misc]
             for name, (rows, padding) in columns.items()
         }
 
+    def layout(self, length: int | None, default: int) -> Layout:
+        """Lay text out in a user's `length`, which must fit; or else in as much of the `default` as does."""
+        if length and length > self.positions:
+            raise InputError(f"length cannot be {length}: the encoder reads at most {self.positions} tokens")
+        return Layout(self.tokenizer, length or min(default, self.positions))
+
     def align(self, example: Example) -> None:
         """Put each mention's entity at its first piece. One with no vector counts as unlinked."""
         if self.fusion:

@@ -12,10 +12,9 @@ import numpy as np
 
 from knowlink.data.arrays import Array
 from knowlink.data.documents import Document, fingerprint
-from knowlink.data.errors import InputError
 from knowlink.data.ids import Ids
 from knowlink.formats.frames import Frame
-from knowlink.inject.examples import NO_ENTITY, Layout
+from knowlink.inject.examples import NO_ENTITY
 from knowlink.inject.items import BRANCH, Item, Words
 from knowlink.inject.models.encoder import KnowledgeEncoder
 from knowlink.inject.models.kbert import Growth
@@ -48,15 +47,11 @@ class Preparer:
         sources: Sources,
         roles: Sequence[str] = (),
     ) -> None:
-        if settings.length and settings.length > encoder.positions:
-            raise InputError(
-                f"length cannot be {settings.length}: the encoder reads at most {encoder.positions} tokens"
-            )
         self.task, self.settings, self.sources = task, settings, sources
         self.roles = {role: number for number, role in enumerate(roles)}
         self._markers, is_kbert = encoder.add_markers(task.markers), settings.inject == "kbert"
         # Branches may double a window.
-        self.layout = Layout(encoder.tokenizer, settings.length or min(_LENGTH, encoder.positions // (1 + is_kbert)))
+        self.layout = encoder.layout(settings.length, min(_LENGTH, encoder.positions // (1 + is_kbert)))
         self._most = min(encoder.positions, 2 * self.layout.length)
         self._facts = sources.facts(settings) if is_kbert else {}
         self._keyed: Mapping[str, Any] = encoder.fusion.rows if encoder.fusion else self._facts

@@ -64,7 +64,7 @@ def preview_task(
 
     `given` is `inject`, the sources of knowledge and the settings, as `finetune` takes them.
     """
-    inputs = Given(**{name: given.pop(name) for name in Given._fields if name in given})
+    inputs = Given.taken_from(given)
     kind, settings = task_named(task), Settings.parse(given)
     check_pairing(kind, settings.inject)
     if not (documents := list(islice(examples_in(examples), max(count, _LOOKED_AT)))):

@@ -32,8 +32,6 @@ from knowlink.train.output import stamp
 
 Splits = Mapping[str, Sequence[Document]]
 
-_MOST_UNKNOWN = 0.2
-
 
 def check_pairing(task: type[Task], inject: str | None) -> None:
     """Refuse an injection that a task cannot take."""
@@ -100,7 +98,8 @@ class Run:
             torch.manual_seed(settings.seed)
             self.model = TaskModel(encoder, preparer, labels)
         train = self._items["train"]
-        _check_script(train, preparer)
+        ids = np.concatenate([np.concatenate(item.windows)[item.places, ID] for item in train])
+        preparer.layout.check_script(ids, _file_of(splits["train"]))
         scored = sum(item.size for name, items in self._items.items() if name != "train" for item in items)
         self.lesson = Finetuning(self.model, train, self._items.get("dev", []), scored)
         self.notes += [*sources.notes, *self.model.task.notes(train)]
@@ -151,13 +150,6 @@ class Run:
 def _prepared(preparer: Preparer, name: str, documents: Sequence[Document]) -> list[Item]:
     tracked = progress.tracked(documents, f"Preparing {name}", len(documents))
     return [item for batch in preparer.batches(tracked, learn_roles=name == "train") for item in batch]
-
-
-def _check_script(items: Sequence[Item], preparer: Preparer) -> None:
-    ids = np.concatenate([np.concatenate(item.windows)[item.places, ID] for item in items])
-    if len(ids) and (unknown := np.mean(ids == preparer.layout.unknown)) > _MOST_UNKNOWN:
-        cause = f"{unknown:.0%} of the text is unknown to the encoder's tokenizer; choose one for its script"
-        raise InputError(cause, _file_of([items[0].document]))
 
 
 def _file_of(documents: Sequence[Document]) -> str:

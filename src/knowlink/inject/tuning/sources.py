@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -52,6 +52,11 @@ class Given(NamedTuple):
     vectors: PathLike | None = None
     relations: RowSource | None = None
     roles: Any = None
+
+    @classmethod
+    def taken_from(cls, keywords: dict[str, Any]) -> Self:
+        """Take the sources out of a call's keywords, which leaves its settings."""
+        return cls(**{name: keywords.pop(name) for name in cls._fields if name in keywords})
 
     def unused(self, injections: Iterable[str | None]) -> list[str]:
         """Name what none of these injections would read."""
