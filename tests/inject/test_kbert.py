@@ -179,6 +179,11 @@ def test_facts_take_turns_and_ids_are_never_words(settings, wordings, ada, bath)
     assert worded_facts(Knowledge(entities_in(KB)), wordings, Settings(**settings)) == {"Q1": ada, "Q2": bath}
 
 
+def test_a_type_that_is_an_item_goes_in_by_its_name_or_not_at_all():
+    kb = [{"id": "Q1", "name": "Ada", "types": ["Q404", "Q5"]}, {"id": "Q5", "name": "human"}]
+    assert worded_facts(Knowledge(entities_in(kb)), {}, Settings()) == {"Q1": ["human"]}
+
+
 def test_a_file_of_triples_keeps_its_order_and_its_figures(tmp_path):
     path = tmp_path / "graph.spo.gz"
     path.write_bytes(gzip.compress("北京\tfounded\t1045\nAirbus\tmakes\tA380\n北京\tis_a\t城市\n".encode()))

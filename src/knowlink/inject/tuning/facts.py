@@ -15,11 +15,17 @@ T = TypeVar("T")
 
 _CHARACTERS_A_TOKEN = 20
 _DIGIT = re.compile(r"\d")
+# Wikidata gives its types as items.
+_ITEM = re.compile(r"Q\d+")
 
 
 def worded_facts(kb: Knowledge, wordings: Mapping[str, str], settings: Settings) -> dict[str, list[str]]:
     """Give each entity that has facts its first few, in a fixed order. `wordings` puts relations into words."""
     kinds, longest = re.findall(r"\w+", settings.facts), _CHARACTERS_A_TOKEN * settings.branch_tokens
+
+    def types(entity: Entity) -> Iterator[str]:
+        names = (kb[kind].name if _ITEM.fullmatch(kind) and kind in kb else kind for kind in entity.types)
+        return (name for name in names if not _ITEM.fullmatch(name))
 
     def relations(entity: Entity) -> Iterator[str]:
         for relation, other in entity.relations:
@@ -30,7 +36,7 @@ def worded_facts(kb: Knowledge, wordings: Mapping[str, str], settings: Settings)
                 yield f"{words} {name}"
 
     def first_few(entity: Entity) -> list[str]:
-        each = {"types": entity.types, "relations": relations(entity), "description": [entity.description]}
+        each = {"types": types(entity), "relations": relations(entity), "description": [entity.description]}
         in_turn = chain.from_iterable(zip_longest(*(islice(each[kind], settings.branches) for kind in kinds)))
         return list(dict.fromkeys(words for fact in in_turn if (words := (fact or "").strip()[:longest])))
 
