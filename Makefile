@@ -9,7 +9,7 @@ demo: .venv/base
 test: .venv/dev
 	$(BIN)/python -m pytest
 
-# Also installs the train and peers extras, whose tests are otherwise skipped.
+# Also installs the other extras, whose tests are otherwise skipped.
 test-all: .venv/train test
 
 lint: .venv/dev
@@ -28,5 +28,5 @@ lint: .venv/dev
 	touch $@
 
 .venv/train: .venv/dev
-	$(BIN)/python -m pip install --quiet --editable '.[train,peers]' torch==2.13.0
+	$(BIN)/python -m pip install --quiet --editable '.[all,peers]' torch==2.13.0
 	touch $@

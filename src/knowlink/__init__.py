@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from knowlink.inject.tuning.previews import preview_task as preview_task
     from knowlink.link.linker import Linker
     from knowlink.link.plots import plot_evaluation as plot_evaluation
+    from knowlink.serve.app import create_app as create_app
+    from knowlink.serve.running import run_service as run_service
     from knowlink.train.linker import train_encoder as train_encoder
 
 # What needs an extra is left out, so that `import *` works without it.
@@ -51,6 +53,8 @@ __all__ = [
 # These load on first use, so that `knowlink --help` answers at once: each one's module, and the extra that it needs.
 _LAZY = {
     "Linker": ("link.linker", None),
+    "create_app": ("serve.app", "serve"),
+    "run_service": ("serve.running", "serve"),
     "Vectors": ("graph.vectors", None),
     "plot_evaluation": ("link.plots", "plot"),
     "train_encoder": ("train.linker", "train"),

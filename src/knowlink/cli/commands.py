@@ -1,5 +1,7 @@
 """The commands, each a thin call of `Linker` or of one function."""
 
+import logging
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -27,6 +29,7 @@ from knowlink.cli.options import (
     Output,
     Snippets,
     To,
+    file_option,
     files,
 )
 from knowlink.data import progress
@@ -256,6 +259,40 @@ def discover(
     else:
         knowlink.write_entities(output or STANDARD_STREAM, proposed)
         typer.echo(f"Proposed {display.count(len(proposed), 'entity', 'entities')}.", err=True)
+
+
+@app.command(epilog="Example: knowlink serve diseases --corpus abstracts.jsonl")
+def serve(
+    index: Index,
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="The port; 0 takes a free one.")] = 8000,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Where to listen. Any but loopback needs a token in KNOWLINK_TOKEN.")
+    ] = "127.0.0.1",
+    corpus: Annotated[list[str] | None, file_option("Documents for the page to review. Repeatable.")] = None,
+    read_only: Annotated[bool, Option("--read-only", help="Refuse every edit.")] = False,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A further name by which clients reach it. Repeatable.")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, Option(metavar="URL", help="A further OpenRefine that may reconcile. Repeatable.")
+    ] = None,
+    max_mb: Annotated[int, Option(metavar="N", min=1, help="The largest request, in MiB.")] = 16,
+    format: Format = None,
+    column: Column = None,
+) -> None:
+    """Serve an index over HTTP, with a review page and a reconciliation service for OpenRefine."""
+    logging.getLogger("knowlink.serve").setLevel(logging.INFO)
+    knowlink.run_service(
+        index,
+        host=host,
+        port=port,
+        corpus=files(corpus, format, column),
+        read_only=read_only,
+        token=os.environ.get("KNOWLINK_TOKEN"),
+        hosts=allow_host or (),
+        origins=allow_origin or (),
+        max_mb=max_mb,
+    )
 
 
 @app.command(epilog="Example: knowlink convert diseases.obo diseases.jsonl")

@@ -131,6 +131,11 @@ class Document(msgspec.Struct, repr_omit_defaults=True):
         """Wrap a bare text, under an id that follows from it."""
         return cls(f"text-{fingerprint(text):016x}", text)
 
+    @classmethod
+    def of_name(cls, name: str, context: str = "") -> Self:
+        """Make a document whose one mention is a name, perhaps followed by words that help to tell its sense."""
+        return cls("name", f"{name}, {context}" if context else name, [Mention(0, len(name))])
+
     def checked(self) -> Self:
         """Refuse a text that is too long or a span that is outside it, and give each mention its `text`."""
         length = len(self.text)

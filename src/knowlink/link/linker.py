@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import tee
 from pathlib import Path
 from threading import Lock
@@ -12,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from knowlink.data import progress
-from knowlink.data.documents import Candidate, Document, DocumentLike, Mention, as_document, fingerprint
+from knowlink.data.documents import Candidate, Document, DocumentLike, Evidence, Mention, as_document, fingerprint
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
 from knowlink.data.ids import Ids
@@ -20,21 +21,24 @@ from knowlink.encode.encoder import Encoder
 from knowlink.formats import DocumentSource, EntitySource, documents_in
 from knowlink.formats.files import PathLike
 from knowlink.formats.together import reading_together
-from knowlink.link import discovery, editing, neighbours
+from knowlink.link import browsing, discovery, editing, neighbours
+from knowlink.link.doubts import Doubt, most_useful
 from knowlink.link.evaluation import Scorer, Seen
 from knowlink.link.fit.calibration import FEWEST_LABELS
 from knowlink.link.forecast import say_cost
+from knowlink.link.indexing import Indexer
 from knowlink.link.pipeline import Pipeline
 from knowlink.link.rank.model import load_model
 from knowlink.link.store import folder
 from knowlink.link.store.database import FORMAT
-from knowlink.link.store.records import Changes, entity_ids, has_entity, stored_entities
+from knowlink.link.store.records import Changes, entity_ids, has_entity, stored_documents, stored_entities
 from knowlink.link.text.sites import Reading
 from knowlink.link.views import Views
 
 MAX_CANDIDATES = 1000
 
 _FOLDS = 10
+_PAGE = 100
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +62,8 @@ class Linker:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path).expanduser()
         self._reader = folder.Reader(self.path.resolve() if self.path.exists() else self.path)
-        self._lock = Lock()
+        # SQLite would make this linker's writers take turns too, but by sleeping and trying again.
+        self._lock, self._writer = Lock(), Lock()
         self._loaded: tuple[str, Views] | None = None
         self._views(self._latest())
 
@@ -148,7 +153,8 @@ class Linker:
         pipeline = Pipeline(
             snapshot, self._views(generation), load_model(generation.model), detect, exhaustive, candidates
         )
-        return pipeline.link_many(editing.admitted(map(as_document, documents), generation.state))
+        admitted = editing.admitted(map(as_document, documents), generation.state)
+        return pipeline.link_many(admitted, streaming=not isinstance(documents, Sequence))
 
     def link_unseen(self, documents: Iterable[DocumentLike]) -> list[Document]:
         """Link documents, those that the index holds as if it did not: their own labels cannot be their answers.
@@ -222,7 +228,19 @@ class Linker:
         The document's other mentions are ignored, and it is not taken to say that its other text holds none.
         """
         record = replace(as_document(document), mentions=None, complete=False).to_dict()
-        return self.add(corpus=[record | {"mentions": [{"start": start, "end": end, "entity": entity}]}])
+        labelled = as_document(record | {"mentions": [{"start": start, "end": end, "entity": entity}]})
+        with self._editing() as (edit, before, views):
+            edit.records.undoable = True
+            editing.add(edit, before, views, (), [labelled], False, False)
+        return edit.records.changes
+
+    def unlabel(self, document: DocumentLike, start: int, end: int) -> Changes:
+        """Take back a span's label. If `label` had replaced an older one, that counts again."""
+        spanned = replace(as_document(document), mentions=[Mention(start, end)]).checked()
+        with self._editing() as (edit, before, views):
+            edit.records.take_back(spanned, start, end)
+            Indexer(edit, views, before.snapshot).run()
+        return edit.records.changes
 
     def add(
         self,
@@ -238,18 +256,16 @@ class Linker:
         A known document id with another text is refused unless `replace` is set, which drops its old labels.
         So are many labels of which hardly any has a known id, unless `new_ids` is set.
         """
-        with folder.editing(self._reader.folder) as edit, reading_together(kb, corpus, edit.state.lang) as inputs:
-            before = self._latest()
-            editing.add(edit, before, self._views(before), *inputs, replace, new_ids)
+        with self._editing() as (edit, before, views), reading_together(kb, corpus, edit.state.lang) as inputs:
+            editing.add(edit, before, views, *inputs, replace, new_ids)
         return edit.records.changes
 
     def remove(
         self, entities: str | Iterable[str] | None = None, documents: str | Iterable[str] | None = None
     ) -> Changes:
         """Remove entities and documents by id, each with its labels. An unknown id is an error, and removes nothing."""
-        with folder.editing(self._reader.folder) as edit:
-            before = self._latest()
-            editing.remove(edit, before, self._views(before), _listed(entities), _listed(documents))
+        with self._editing() as (edit, before, views):
+            editing.remove(edit, before, views, _listed(entities), _listed(documents))
         return edit.records.changes
 
     def calibrate(self, dev: DocumentSource | None = None) -> int:
@@ -307,10 +323,62 @@ class Linker:
             )
         return fresh.figures() | ({"indexed": known.figures()} if known.documents else {})
 
-    def entities(self) -> list[Entity]:
-        """Return the knowledge base as it is now, without the ids that only the corpus mentions."""
+    def doubts(self, documents: DocumentSource, *, count: int = 100, detect: bool = False) -> list[Doubt]:
+        """Link documents, and return the mentions that are most worth labelling, one for each name."""
+        linked = self.link_many(documents_in(documents), detect=detect, candidates=1)
+        return most_useful(self._latest().snapshot, progress.tracked(linked, "Linking"), count)
+
+    def search(self, text: str, *, types: str | Iterable[str] | None = None, count: int = 10) -> list[Entity]:
+        """Find entities: the one with this id, those with a name that starts so, and then those with a like name."""
+        _check_count(count)
+        if not (text := text.strip()):
+            return []
+        wanted, snapshot = _listed(types), self._latest().snapshot
+        named = browsing.completions(snapshot.of_types(wanted) if wanted else snapshot, text, count)
+        linked = self.link(Document.of_name(text), types=wanted, candidates=count).mentions or ()
+        found = self.entities([text, *named, *(each.entity for mention in linked for each in mention.candidates)])
+        return [entity for entity in found if not wanted or set(wanted) & set(entity.types)][:count]
+
+    def entities(self, ids: str | Iterable[str] | None = None) -> list[Entity]:
+        """Return those of some ids' entities that the index has; by default, the whole knowledge base as it is now.
+
+        The knowledge base does not hold the ids that only the corpus mentions.
+        """
+        with self._reader.reading() as (db, generation):
+            found = stored_entities(db) if ids is None else browsing.entities(db, generation.snapshot, _listed(ids))
+            return list(found)
+
+    def mentions(self, entity: str, *, count: int = 20, skip: int = 0) -> list[Evidence]:
+        """Return an entity's labelled mentions with their sentences, the newest first."""
         with self._reader.reading() as (db, _):
-            return list(stored_entities(db))
+            return browsing.mentions(db, entity, count, skip)
+
+    def labels(self, document: DocumentLike) -> list[Mention]:
+        """Return the labels that people have given to this very text."""
+        with self._reader.reading() as (db, _):
+            return browsing.labels(db, as_document(document).text)
+
+    def documents(self) -> Iterator[Document]:
+        """Stream the indexed documents with their labels, as a corpus. Each is read as it is when its turn comes."""
+        last = 0
+        while True:
+            with self._reader.reading() as (db, _):
+                query = "SELECT number FROM documents WHERE number > ? ORDER BY number LIMIT ?"
+                page = list(stored_documents(db, [number for (number,) in db.execute(query, [last, _PAGE])]))
+            if not page:
+                return
+            yield from (each.as_given() for each in page)
+            last = page[-1].number
+
+    @property
+    def types(self) -> list[str]:
+        """The types that the entities have."""
+        return sorted(self._latest().snapshot.types)
+
+    @property
+    def generation(self) -> int:
+        """A number that grows with each edit."""
+        return self._latest().state.generation
 
     def info(self) -> dict[str, Any]:
         """Return the index's settings and sizes."""
@@ -373,6 +441,12 @@ class Linker:
                 return list(entity_ids(db))
 
         return Ids(has, listed)
+
+    @contextmanager
+    def _editing(self) -> Iterator[tuple[folder.Edit, folder.Generation, Views]]:
+        with self._writer, folder.editing(self._reader.folder) as edit:
+            before = self._latest()
+            yield edit, before, self._views(before)
 
     def _latest(self) -> folder.Generation:
         with self._reader.reading() as (_, generation):

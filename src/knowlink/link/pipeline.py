@@ -66,17 +66,18 @@ class Pipeline:
     exhaustive: bool = False
     candidates: int = CANDIDATES
 
-    def link_many(self, documents: Iterable[Document]) -> Iterator[Document]:
+    def link_many(self, documents: Iterable[Document], streaming: bool = False) -> Iterator[Document]:
         """Link documents lazily, in order.
 
         Two batches are under way at once, so that one's Python runs while the other waits for the encoder.
-        The first is one document, so that answers start to come at once.
+        If they are `streaming`, the first is one document, so that answers start to come at once.
         """
         under_way: deque[Future[list[Document]]] = deque()
+        gathered = batched(documents, _size, _CHARACTERS_A_BATCH, first=1 if streaming else None)
         with ThreadPoolExecutor(_BATCHES_AT_ONCE, "knowlink-batch") as pool:
-            for number, batch in enumerate(batched(documents, _size, _CHARACTERS_A_BATCH, first=1)):
+            for number, batch in enumerate(gathered):
                 under_way.append(pool.submit(self._link_batch, batch))
-                if number == 1 or len(under_way) > _BATCHES_AT_ONCE:
+                if (streaming and number == 1) or len(under_way) > _BATCHES_AT_ONCE:
                     yield from under_way.popleft().result()
             while under_way:
                 yield from under_way.popleft().result()

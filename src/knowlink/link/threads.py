@@ -1,5 +1,7 @@
 """Keep BLAS's own threads out of the way."""
 
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Lock
@@ -34,3 +36,14 @@ class _SerialBlas:
 
 
 serial_blas = _SerialBlas()
+
+
+def _after_fork() -> None:
+    """OpenMP's threads, which FAISS uses, do not survive a fork, and the child would wait for them for ever."""
+    serial_blas.__init__()  # type: ignore[misc]
+    if faiss := sys.modules.get("faiss"):
+        faiss.omp_set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

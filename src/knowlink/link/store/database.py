@@ -24,6 +24,9 @@ _TABLES = {
     "labels": """(source INTEGER PRIMARY KEY, document INTEGER NOT NULL, start INTEGER NOT NULL, end INTEGER NOT NULL,
         entity INTEGER NOT NULL, text TEXT NOT NULL, type TEXT, gold INTEGER NOT NULL, correction INTEGER NOT NULL,
         record BLOB NOT NULL)""",
+    # What `label` replaced on a span, as a mention's JSON, for `unlabel` to bring back.
+    "replaced": """(document INTEGER NOT NULL, start INTEGER NOT NULL, end INTEGER NOT NULL,
+        correction INTEGER NOT NULL, mention BLOB NOT NULL)""",
     "dev": "(id TEXT NOT NULL, fingerprint INTEGER NOT NULL, record BLOB NOT NULL)",
     "tail": "(size INTEGER NOT NULL, entries BLOB NOT NULL)",
     "tombstones": "(number INTEGER PRIMARY KEY)",
@@ -31,6 +34,7 @@ _TABLES = {
 _INDEXES = {
     "labels_by_span": "labels (document, start, end)",
     "labels_by_entity": "labels (entity)",
+    "replaced_by_span": "replaced (document, start, end)",
     "documents_by_source": "documents (source)",
     "documents_by_text": "documents (fingerprint)",
     "entities_by_source": "entities (source)",
@@ -60,6 +64,8 @@ def connect(folder: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(uri, _WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
     # Without spilling, a long edit keeps readers out only while it commits.
     connection.executescript("PRAGMA cache_spill = OFF; PRAGMA secure_delete = ON; PRAGMA trusted_schema = OFF")
+    # Deleting the journal is what commits, so that must reach the disk too.
+    connection.execute("PRAGMA synchronous = EXTRA")
     return connection
 
 
@@ -85,14 +91,19 @@ def stored_format(connection: sqlite3.Connection) -> int:
     return connection.execute("PRAGMA user_version").fetchone()[0]
 
 
+def create_tables(connection: sqlite3.Connection) -> None:
+    """Create the tables that the database lacks."""
+    for table, columns in _TABLES.items():
+        connection.execute(f"CREATE TABLE IF NOT EXISTS {table} {columns}")
+    for index, columns in _INDEXES.items():
+        connection.execute(f"CREATE INDEX IF NOT EXISTS {index} ON {columns}")
+
+
 def reset(connection: sqlite3.Connection) -> None:
     """Replace whatever the database holds with empty tables."""
     for (table,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
         connection.execute('DROP TABLE "{}"'.format(table.replace('"', '""')))
-    for table, columns in _TABLES.items():
-        connection.execute(f"CREATE TABLE {table} {columns}")
-    for index, columns in _INDEXES.items():
-        connection.execute(f"CREATE INDEX {index} ON {columns}")
+    create_tables(connection)
     connection.execute("INSERT INTO state VALUES (?, NULL)", [msgspec.json.encode(State())])
     connection.execute(f"PRAGMA user_version = {FORMAT}")
 

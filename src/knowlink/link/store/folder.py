@@ -70,6 +70,7 @@ class Edit:
     def __init__(self, db: sqlite3.Connection, folder: Path) -> None:
         self.db, self.folder = db, folder
         self.state = database.read_state(db, folder)
+        database.create_tables(db)
         self.records = Records(db, self.state)
         self.created: list[Path] = []
 

@@ -1,7 +1,7 @@
 """The entities, documents and labels of an index, as the user gave them. All else derives from these."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -17,6 +17,9 @@ from knowlink.link.store.database import State
 from knowlink.link.store.entries import NIL
 
 _encode = msgspec.json.encode
+_LABELS = """SELECT labels.source, start, end, entity, id, type, gold, correction, labels.record
+    FROM labels LEFT JOIN entities ON entity = number"""
+_AT_SPAN = "WHERE document = ? AND start = ? AND end = ?"
 
 
 class Changes(msgspec.Struct):
@@ -39,6 +42,7 @@ class Label(NamedTuple):
     type: str | None
     gold: bool
     correction: bool
+    record: bytes
 
 
 class StoredDocument(NamedTuple):
@@ -58,17 +62,26 @@ class StoredDocument(NamedTuple):
             mentions.append(Mention(start, end, [label.id for label in same if label.id] or None, kind))
         return replace(self.document, mentions=mentions, complete=self.complete).checked()
 
+    def as_given(self) -> Document:
+        """Return the document with all its labels and their other keys, as `add` takes it."""
+        mentions = [_mention(list(same)) for _, same in groupby(self.labels, lambda label: (label.start, label.end))]
+        return replace(self.document, mentions=mentions, complete=None if self.complete else False).checked()
+
+
+def _mention(labels: list[Label]) -> Mention:
+    """Put the rows of one span together again."""
+    first, ids = labels[0], [label.id for label in labels if label.id]
+    extra = msgspec.json.decode(first.record)
+    entity = ids if len(ids) > 1 else next(iter(ids), None)
+    return Mention(first.start, first.end, entity, first.type, extra.pop("source", None), extra=extra)
+
 
 def stored_documents(db: sqlite3.Connection, numbers: Iterable[int]) -> Iterator[StoredDocument]:
     """Read some documents with their labels."""
     for number in numbers:
         query = "SELECT source, complete, record FROM documents WHERE number = ?"
         source, complete, record = db.execute(query, [number]).fetchone()
-        labels = db.execute(
-            """SELECT labels.source, start, end, entity, id, type, gold, correction FROM labels
-            LEFT JOIN entities ON entity = number WHERE document = ? ORDER BY start, end, labels.source DESC""",
-            [number],
-        )
+        labels = db.execute(f"{_LABELS} WHERE document = ? ORDER BY start, end, labels.source DESC", [number])
         document = Document.from_dict(msgspec.json.decode(record))
         yield StoredDocument(number, source, bool(complete), document, list(map(Label._make, labels)))
 
@@ -106,6 +119,7 @@ class Records:
         self.first_number = state.next_number
         self.changes = Changes()
         self.relabelled: set[int] = set()
+        self.undoable = False
 
     def ids(self) -> Ids:
         """Match ids to those of the knowledge base, and of earlier edits' labels."""
@@ -154,6 +168,26 @@ class Records:
             if mention.entity is not UNSET:
                 self._put_label(number, mention)
 
+    def take_back(self, document: Document, start: int, end: int) -> None:
+        """Remove a span's label, and bring back the one that it replaced. A document left with nothing goes too."""
+        query = "SELECT number, source, complete FROM documents WHERE id = ? AND fingerprint = ?"
+        known = self.db.execute(query, [document.id, fingerprint(document.text)]).fetchone()
+        if not known or not self._drop_labels(span := [known[0], start, end]):
+            raise document.error(f"the index has no label from {start} to {end}")
+        (number, source, complete), self.changes.labels = known, 1
+        query = f"SELECT rowid, correction, mention FROM replaced {_AT_SPAN} ORDER BY rowid DESC LIMIT 1"
+        for rowid, correction, record in self.db.execute(query, span).fetchall():
+            older = Document.from_dict(document.to_dict() | {"mentions": [msgspec.json.decode(record)]})
+            for mention in older.mentions or ():
+                self._insert_label(number, mention, (mention.ids or [None]) if correction else [])
+            self.db.execute("DELETE FROM replaced WHERE rowid = ?", [rowid])
+        if complete or self.db.execute("SELECT 1 FROM labels WHERE document = ?", [number]).fetchone():
+            self._bury(source)
+            self.db.execute("UPDATE documents SET source = ? WHERE number = ?", [self._number(), number])
+        else:
+            self.changes.documents = 1
+            self._drop_document(number)
+
     def set_dev(self, documents: Iterable[Document]) -> None:
         """Replace the dev documents."""
         self.db.execute("DELETE FROM dev")
@@ -171,6 +205,8 @@ class Records:
             raise InputError(f"the index has no entity {id!r}")
         self.changes.entities += 1
         self.changes.labels += self.db.execute("DELETE FROM labels WHERE entity = ?", known).rowcount
+        named = "SELECT value FROM json_each(CAST(mention AS TEXT), '$.entity')"
+        self.db.execute(f"DELETE FROM replaced WHERE ? IN ({named})", [id])
         self.drop_entity(known[0])
 
     def remove_document(self, id: str) -> None:
@@ -215,8 +251,7 @@ class Records:
 
     def mark_correction(self, document: int, start: int, end: int) -> None:
         """Note that a new label goes against what the index answered."""
-        query = "UPDATE labels SET correction = 1 WHERE document = ? AND start = ? AND end = ?"
-        self.db.execute(query, [document, start, end])
+        self.db.execute(f"UPDATE labels SET correction = 1 {_AT_SPAN}", [document, start, end])
 
     def renew_entity(self, number: int) -> int:
         """Outdate what was derived from an entity's record, and return the source number for what replaces it."""
@@ -236,25 +271,40 @@ class Records:
 
     def _put_label(self, document: int, mention: Mention) -> None:
         span = [document, mention.start, mention.end]
-        where = "WHERE document = ? AND start = ? AND end = ?"
-        older = self.db.execute(f"SELECT source, entity, gold, correction, type FROM labels {where}", span).fetchall()
+        older = list(map(Label._make, self.db.execute(f"{_LABELS} {_AT_SPAN} ORDER BY labels.source DESC", span)))
         # The linker's own NIL only says that it knew no better, and would hold back an entity added later.
-        if not mention.is_gold and (not mention.ids or any(gold for _, _, gold, _, _ in older)):
+        if not mention.is_gold and (not mention.ids or any(label.gold for label in older)):
             return
-        for source, entity, *_ in older:
-            self._bury(source)
-            self.relabelled.add(entity)
-        self.db.execute(f"DELETE FROM labels {where}", span)
-        corrected = {entity for _, entity, _, correction, _ in older if correction}
-        kind = mention.type or (older[0][4] if older else None)
-        record = _encode(mention.extra | ({"source": mention.source} if mention.source else {}))
-        # The first id gets the highest number, since the newest label is the one that is pinned.
-        for entity in [self._entity_number(id) for id in reversed(mention.ids)] or [NIL]:
-            values = [self._number(), *span, entity, mention.text, kind, mention.is_gold, entity in corrected, record]
-            self.db.execute("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
-            self.relabelled.add(entity)
+        corrected = [label.id for label in older if label.correction]
+        if older:
+            mention = replace(mention, type=mention.type or older[0].type)
+            self._drop_labels(span)
+            if self.undoable:
+                values = [*span, bool(corrected), _encode(_mention(older).to_dict())]
+                self.db.execute("INSERT INTO replaced VALUES (?, ?, ?, ?, ?)", values)
+            else:
+                self.db.execute(f"DELETE FROM replaced {_AT_SPAN}", span)
+        self._insert_label(document, mention, corrected)
         self.changes.labels += 1
         self.changes.machine_labels += not mention.is_gold
+
+    def _insert_label(self, document: int, mention: Mention, corrected: Container[str | None]) -> None:
+        record = _encode(mention.extra | ({"source": mention.source} if mention.source else {}))
+        # The first id gets the highest number, since the newest label is the one that is pinned.
+        entities: dict[str | None, int] = {id: self._entity_number(id) for id in reversed(mention.ids)}
+        for id, entity in (entities or {None: NIL}).items():
+            place = [self._number(), document, mention.start, mention.end]
+            values = [*place, entity, mention.text, mention.type, mention.is_gold, id in corrected, record]
+            self.db.execute("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+            self.relabelled.add(entity)
+
+    def _drop_labels(self, span: list[int]) -> bool:
+        dropped = self.db.execute(f"SELECT source, entity FROM labels {_AT_SPAN}", span).fetchall()
+        for source, entity in dropped:
+            self._bury(source)
+            self.relabelled.add(entity)
+        self.db.execute(f"DELETE FROM labels {_AT_SPAN}", span)
+        return bool(dropped)
 
     def _entity_number(self, id: str) -> int:
         if known := self.db.execute("SELECT number FROM entities WHERE id = ?", [id]).fetchone():
@@ -268,6 +318,7 @@ class Records:
         labels = self.db.execute("SELECT entity FROM labels WHERE document = ?", [number]).fetchall()
         self.relabelled.update(entity for (entity,) in labels)
         self.db.execute("DELETE FROM labels WHERE document = ?", [number])
+        self.db.execute("DELETE FROM replaced WHERE document = ?", [number])
         self.db.execute("DELETE FROM documents WHERE number = ?", [number])
         self._bury(number)
         return len(labels)
