@@ -120,7 +120,7 @@ def test_offsets_hold_with_emoji_and_right_to_left_text_and_nothing_is_markup(pa
         ("Coumadin", text.index("Coumadin"), "warfarin"),
         ("بالنقرس", text.index("بالنقرس"), None),
     ]
-    page.locator(".card", has_text="onerror").locator("summary").click()
+    page.locator(".card", has_text="onerror").last.locator("summary").click()
     expect(page.locator("details[open] blockquote")).to_contain_text(markup)
     assert page.locator("body img").count() == 1
 
@@ -132,6 +132,8 @@ def test_the_queue_offers_doubts_and_new_entities(page, serve, linker, tmp_path)
     page.keyboard.press("d")
     expect(page.locator("#list [aria-current=true]")).to_contain_text("allopurinol3 mentions")
     page.keyboard.press("d")
+    expect(page.locator("#list li").nth(1).locator("button")).to_have_attribute("aria-current", "true")
+    page.locator("#list").get_by_text("MS", exact=True).click()
     expect(page.locator("#title")).to_have_text("Is it MS?")
     page.keyboard.press("a")
     said(page, "Saved")

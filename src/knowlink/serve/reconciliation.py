@@ -80,18 +80,22 @@ def _summary(entity: Entity, types_as: str) -> dict[str, Any]:
     return summary | ({"description": entity.description} if entity.description else {})
 
 
-def _result(query: _Query, mention: Mention | None, entities: dict[str, Entity]) -> list[dict[str, Any]]:
-    """List a query's candidates with scores out of 100. A cell that holds an id offers that entity too.
+def _match(query: _Query, mention: Mention, entities: dict[str, Entity]) -> object:
+    """Return the linker's answer if it needs no person: it is sure, or no other candidate has that very name."""
+    cell, candidates = query.name.casefold(), (entities.get(each.entity) for each in mention.candidates)
+    named = [each.id for each in candidates if each and cell in map(str.casefold, [each.name, *each.aliases])]
+    # Among namesakes and with no context, the linker can only go by which is commoner.
+    sure = (mention.probability or 0) >= SURE and (len(named) < 2 or bool(query.properties))
+    return mention.entity if sure or named == [mention.entity] else None
 
-    The linker's answer is a match if it is sure, or if no other candidate has the cell's very text as a name.
-    """
+
+def _result(query: _Query, mention: Mention | None, entities: dict[str, Entity]) -> list[dict[str, Any]]:
+    """List a query's candidates with scores out of 100. A cell that holds an id offers that entity too."""
     scores = {candidate.entity: candidate.score for candidate in mention.candidates} if mention else {}
-    cell = query.name.casefold()
-    named = [e.id for id in scores if (e := entities.get(id)) and cell in map(str.casefold, [e.name, *e.aliases])]
-    sure = mention.entity if mention and ((mention.probability or 0) >= SURE or named == [mention.entity]) else None
+    sure = mention and _match(query, mention, entities)
     # A year or a count may be an id by accident, so only a name is ever matched without a person.
-    if query.name in entities and query.name not in scores and not sure:
-        scores = {query.name: 1.0} | scores
+    if query.name in entities and not sure:
+        scores = {query.name: 1.0} | {id: score for id, score in scores.items() if id != query.name}
     return [
         _summary(entities[id], "type") | {"score": round(100 * score, 3), "match": id == sure}
         for id, score in scores.items()
