@@ -61,6 +61,23 @@ def test_edits_show_in_the_next_request_from_whichever_process(client, linker, t
     assert answers(linker, "[gout]") == ["G"]
 
 
+def test_a_mistyped_id_makes_no_entity_and_a_stale_undo_takes_no_label(client, linker):
+    assert client.post("/label", json=SPAN | {"entity": "NIL"}).status_code == 404
+    for entity in "copd", None:
+        client.post("/label", json=SPAN | {"entity": entity})
+    assert client.post("/unlabel", json=SPAN | {"entity": "copd"}).status_code == 409
+    assert client.post("/unlabel", json=SPAN | {"entity": None}).status_code == 200
+    assert entities(client, SMOKER) == ["copd"]
+
+
+def test_the_review_keeps_marked_spans_and_finds_a_free_id(client):
+    other = doc("He takes [Coumadin] for a flutter.", id="note-1")
+    other["id"] = client.post("/review/link", json=other).json()["id"]
+    client.post("/label", json={"document": other, "start": 24, "end": 31, "entity": "af"}).raise_for_status()
+    mentions = client.post("/review/links", json=[other]).json()["mentions"]
+    assert [each["entity"] for each in mentions] == ["warfarin", "af"]
+
+
 def test_creating_never_replaces(client, linker):
     assert client.post("/entities", json={"id": "ms", "name": "manuscript"}).status_code == 409
     assert linker.entities("ms")[0].name == "multiple sclerosis"
@@ -76,13 +93,15 @@ def test_creating_never_replaces(client, linker):
         ("/link", b'[{"text": "a"}, {"text": "a", "mentions": [{"start": 0, "end": 9}]}]', "[1]: "),
         ("/link", b'{"text": "a", "lang": "de"}', "English only"),
         ("/link?type=planet", b'{"text": "a"}', "no entity has the type"),
+        ("/link?types=drug", b'{"text": "a"}', "no option 'types'"),
+        ("/link", b'{"texts": ["a"]}', 'needs "text"'),
         ("/link?candidates=0", b'{"text": "a"}', "candidates: "),
         ("/label", json.dumps(SPAN).encode(), "entity"),
         ("/unlabel", json.dumps(SPAN).encode(), "no label from 31 to 35"),
         ("/remove", b'{"entity": ["ms"]}', "unknown field"),
         ("/review/read?name=x.jsonl", b'{"id": "a", "text": "a"}\n{', "x.jsonl:2"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_bad_requests_are_told_why(connect, clinic, path, body, cause):
     answer = connect(clinic).post(path, content=body)
@@ -192,7 +211,8 @@ def test_the_log_holds_no_text(serve, linker):
     server = serve(linker.path)
     with httpx.Client(base_url=server.url) as client:
         client.post("/link", json=doc("[Quixotic] patient", lang="de"))
-        client.post("/label", json={"document": doc("Quixotic"), "start": 0, "end": 8, "entity": "MESH:ms"})
+        client.post("/label", json={"document": doc("Quixotic"), "start": 0, "end": 8, "entity": "ms"})
+        client.post("/add", json={"documents": [doc("A [Quixotic]", "http://quixotic.example/ms")]})
         client.post("/review/read?name=quixotic.pubtator", content="1|t|Quixotic\n1|a|b\n1\t0\t3\tabsent\tT\tx\n")
         for path in (
             "/entities?q=Quixotic",

@@ -48,6 +48,7 @@ def test_it_links_the_spans_that_it_is_given(clinic, before, key):
 def test_detection_keeps_another_components_entities(clinic):
     linked = pipeline(clinic, "entity_ruler", detect=True)("He has gout and takes paracetamol.")
     assert [span.text for span in linked.ents] == ["gout"]
+    assert pipeline(clinic, "entity_ruler", detect=True)("Coumadin").ents[0]._.kb_probability is None
     assert [span.kb_id_ for span in linked.spans["knowlink"]] == ["paracetamol"]
     with pytest.raises(InputError, match="no span group 'sc'"):
         pipeline(clinic, spans_key="sc", detect=False)("MS")

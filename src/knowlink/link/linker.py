@@ -38,7 +38,6 @@ from knowlink.link.views import Views
 MAX_CANDIDATES = 1000
 
 _FOLDS = 10
-_PAGE = 100
 
 logger = logging.getLogger(__name__)
 
@@ -358,17 +357,16 @@ class Linker:
         with self._reader.reading() as (db, _):
             return browsing.labels(db, as_document(document).text)
 
-    def documents(self) -> Iterator[Document]:
-        """Stream the indexed documents with their labels, as a corpus. Each is read as it is when its turn comes."""
-        last = 0
-        while True:
+    def documents(self, ids: str | Iterable[str] | None = None) -> Iterator[Document]:
+        """Stream some or all of the indexed documents with their labels. Each is as it is when its turn comes."""
+        if ids is None:
             with self._reader.reading() as (db, _):
-                query = "SELECT number FROM documents WHERE number > ? ORDER BY number LIMIT ?"
-                page = list(stored_documents(db, [number for (number,) in db.execute(query, [last, _PAGE])]))
-            if not page:
-                return
-            yield from (each.as_given() for each in page)
-            last = page[-1].number
+                ids = [id for (id,) in db.execute("SELECT id FROM documents ORDER BY source")]
+        for id in _listed(ids):
+            with self._reader.reading() as (db, _):
+                numbers = [number for (number,) in db.execute("SELECT number FROM documents WHERE id = ?", [id])]
+                found = [each.as_given() for each in stored_documents(db, numbers)]
+            yield from found
 
     @property
     def types(self) -> list[str]:

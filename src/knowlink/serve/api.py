@@ -1,29 +1,25 @@
 """The routes that link, look up and edit."""
 
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import IO, Annotated, Literal
+from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from knowlink.data.documents import Candidate, Document, Evidence
+from knowlink.data.documents import Candidate, Document, Evidence, Mention
 from knowlink.data.entities import Entity
-from knowlink.formats import write_documents
-from knowlink.formats.files import BUFFER
+from knowlink.data.errors import InputError
 from knowlink.link.store.records import Changes
 from knowlink.serve import bodies
 from knowlink.serve.bodies import described, document_of, documents_of, parsed, reply
 from knowlink.serve.desk import MOST_CANDIDATES, Desk, Options
+from knowlink.serve.downloads import Format, download
 
 Count = Annotated[int, Query(ge=1, le=MOST_CANDIDATES)]
 Types = Annotated[list[str] | None, Query(alias="type", description="Only entities of this type. Repeatable.")]
 Snippets = Annotated[bool, Query(description="Quote labelled text.")]
 
-_SUFFIXES = {"jsonl": "jsonl", "csv": "csv", "pubtator": "pubtator", "bioc": "xml"}
+_LINK_OPTIONS = "detect", "exhaustive", "type", "candidates", "snippets"
 
 
 def linking(desk: Desk) -> APIRouter:
@@ -40,6 +36,8 @@ def linking(desk: Desk) -> APIRouter:
         snippets: Snippets = False,
     ) -> Response:
         """Link a document, or an array of them. The mentions of one without `mentions` are detected."""
+        if unknown := request.query_params.keys() - _LINK_OPTIONS:
+            raise InputError(f"there is no option {min(unknown)!r}; choose from {', '.join(_LINK_OPTIONS)}")
         body = await parsed(request, bodies.Documents)
         documents = documents_of(body) if isinstance(body, list) else [document_of(body)]
         linked = await desk.link(documents, Options(detect, exhaustive, tuple(types or ()), candidates))
@@ -67,13 +65,10 @@ def linking(desk: Desk) -> APIRouter:
         return document
 
     @routes.get("/labels", response_class=StreamingResponse, **described())
-    async def labels(format: Literal["jsonl", "csv", "pubtator", "bioc"] = "jsonl") -> Response:
-        """Download the labelled documents, text and all, as a corpus."""
-        name = f"labels.{_SUFFIXES[format]}"
+    async def labels(format: Format = "jsonl") -> Response:
+        """Download the labelled documents, as a corpus or a spreadsheet."""
         documents = linker.documents()
-        copy = await desk.work(_written, map(named, documents) if format == "csv" else documents, name, format)
-        headers = {"content-disposition": f'attachment; filename="{name}"'}
-        return StreamingResponse(_chunks(copy), headers=headers, media_type="application/octet-stream")
+        return await desk.work(download, map(named, documents) if format == "csv" else documents, "labels", format)
 
     @routes.get("/info", **described())
     def info() -> Response:
@@ -94,15 +89,30 @@ def editing(desk: Desk) -> APIRouter:
 
     @routes.post("/label", **described(bodies.Label, Changes))
     async def label(request: Request) -> Response:
-        """Say which entity a span refers to."""
+        """Say which of the index's entities a span refers to."""
         body = await parsed(request, bodies.Label)
-        return reply(await desk.edit(linker.label, document_of(body.document), body.start, body.end, body.entity))
+        document = document_of(body.document)
 
-    @routes.post("/unlabel", **described(bodies.Span, Changes))
+        def label_known() -> Changes:
+            for id in Mention(body.start, body.end, body.entity).ids:
+                known(desk, id)
+            return linker.label(document, body.start, body.end, body.entity)
+
+        return reply(await desk.edit(label_known))
+
+    @routes.post("/unlabel", **described(bodies.Retraction, Changes))
     async def unlabel(request: Request) -> Response:
         """Take back a span's label, and bring back the one that it replaced."""
-        body = await parsed(request, bodies.Span)
-        return reply(await desk.edit(linker.unlabel, document_of(body.document), body.start, body.end))
+        body = await parsed(request, bodies.Retraction)
+        document = document_of(body.document)
+
+        def unlabel_expected() -> Changes:
+            for each in linker.labels(document) if body.entity is not msgspec.UNSET else ():
+                if (each.start, each.end) == (body.start, body.end) and each.entity != body.entity:
+                    raise HTTPException(409, "someone has labelled that span again since, so its label stays")
+            return linker.unlabel(document, body.start, body.end)
+
+        return reply(await desk.edit(unlabel_expected))
 
     @routes.post("/add", **described(bodies.Addition, Changes))
     async def add(request: Request) -> Response:
@@ -131,21 +141,6 @@ def editing(desk: Desk) -> APIRouter:
         return reply(await desk.edit(add_new))
 
     return routes
-
-
-def _written(documents: Iterable[Document], name: str, format: str) -> IO[bytes]:
-    """Write documents to a file that has no name, so that a dropped download leaves no text behind."""
-    with tempfile.TemporaryDirectory() as scratch:
-        write_documents(path := Path(scratch, name), documents, format=format)
-        with path.open("rb") as written:
-            shutil.copyfileobj(written, copy := tempfile.TemporaryFile())  # noqa: SIM115  (`_chunks` closes it)
-    return copy
-
-
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    with file:
-        file.seek(0)
-        yield from iter(lambda: file.read(BUFFER), b"")
 
 
 def known(desk: Desk, id: str) -> Entity:

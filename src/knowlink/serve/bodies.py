@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import Request, Response
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from knowlink.data.documents import Document, Evidence
 from knowlink.data.entities import Entity
@@ -34,6 +34,12 @@ class Label(Span):
     """A span and its entity: an id, several of which any is right, or null for none."""
 
     entity: str | list[str] | None
+
+
+class Retraction(Span):
+    """A span whose label is to go. With `entity`, it goes only if that is still what it says."""
+
+    entity: str | list[str] | UnsetType | None = UNSET
 
 
 class Addition(Struct, forbid_unknown_fields=True):
@@ -76,7 +82,9 @@ async def parsed(request: Request, kind: Any) -> Any:
 
 def document_of(record: Mapping[str, Any], origin: str = "") -> Document:
     """Check a document. Without an id, it gets one that follows from its text."""
-    if record.get("id") is None and isinstance(record.get("text"), str):
+    if not isinstance(record.get("text"), str):
+        raise InputError('a document needs "text", a string; send several as an array', origin)
+    if record.get("id") is None:
         record = {**record, "id": Document.from_text(record["text"]).id}
     return Document.from_dict(record, origin)
 
@@ -104,7 +112,7 @@ def described(takes: Any = None, gives: Any = None) -> dict[str, Any]:
 
 def components() -> dict[str, Any]:
     """Return the schemas that `described` refers to."""
-    kinds = [Document, Entity, Span, Label, Addition, Removal, Shown, Problem, Changes, Doubt]
+    kinds = [Document, Entity, Retraction, Label, Addition, Removal, Shown, Problem, Changes, Doubt]
     schemas = msgspec.json.schema_components(kinds, ref_template=_REFERENCE)[1]
     # The records have these fields, but their JSON does not.
     for name, fields in {"Document": "extra origin", "Entity": "extra origin", "Mention": "extra text"}.items():

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -23,8 +24,19 @@ FOUND = "knowlink"
 _FILE = "knowlink.json"
 _LABEL = "ENTITY"
 
-for extension in "kb_probability", "kb_candidates":
-    Span.set_extension(extension, default=None, force=True)
+
+def _identity(span: Span) -> str:
+    return f"{span.label} {span.kb_id}"
+
+
+def _answer(span: Span, part: int) -> Any:
+    return (span._.kb_answers or {}).get(_identity(span), (None, None))[part]
+
+
+# spaCy keeps one value for all the spans with the same offsets, which may differ in label and so in answer.
+Span.set_extension("kb_answers", default=None, force=True)
+Span.set_extension("kb_probability", getter=partial(_answer, part=0), force=True)
+Span.set_extension("kb_candidates", getter=partial(_answer, part=1), force=True)
 
 
 @Language.factory("knowlink", assigns=["doc.ents", "doc.spans", "token.ent_kb_id"])  # type: ignore[untyped-decorator]
@@ -109,8 +121,8 @@ class LinkerPipe:
             spans, mentions = ([kept[place][side] for place in sorted(kept)] for side in (0, 1))
         for span, mention in zip(spans, mentions, strict=True):
             span.kb_id_ = next(iter(mention.ids), NIL)
-            span._.kb_probability = mention.probability
-            span._.kb_candidates = msgspec.to_builtins(mention.to_dict(self._snippets)["candidates"])
+            answer = mention.probability, msgspec.to_builtins(mention.to_dict(self._snippets)["candidates"])
+            span._.kb_answers = (span._.kb_answers or {}) | {_identity(span): answer}
         if given is None:
             doc.spans[self._key or FOUND] = spans
             # Another component's entities stay.

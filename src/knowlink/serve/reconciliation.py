@@ -81,12 +81,13 @@ def _summary(entity: Entity, types_as: str) -> dict[str, Any]:
 
 
 def _match(query: _Query, mention: Mention, entities: dict[str, Entity]) -> object:
-    """Return the linker's answer if it needs no person: it is sure, or no other candidate has that very name."""
+    """Return the linker's answer if it needs no person: it is sure, or has that very name and no rival."""
     cell, candidates = query.name.casefold(), (entities.get(each.entity) for each in mention.candidates)
     named = [each.id for each in candidates if each and cell in map(str.casefold, [each.name, *each.aliases])]
     # Among namesakes and with no context, the linker can only go by which is commoner.
     sure = (mention.probability or 0) >= SURE and (len(named) < 2 or bool(query.properties))
-    return mention.entity if sure or named == [mention.entity] else None
+    unrivalled = named == [mention.entity] and all(each.score < 1 - SURE for each in mention.candidates[1:])
+    return mention.entity if sure or unrivalled else None
 
 
 def _result(query: _Query, mention: Mention | None, entities: dict[str, Entity]) -> list[dict[str, Any]]:

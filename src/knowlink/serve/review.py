@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import msgspec
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
 from msgspec.structs import replace
 
 from knowlink.data.documents import Document, Mention
@@ -22,6 +23,7 @@ from knowlink.link.doubts import Doubt
 from knowlink.serve import bodies
 from knowlink.serve.bodies import described, document_of, documents_of, parsed, reply
 from knowlink.serve.desk import Desk, Options
+from knowlink.serve.downloads import Format, download
 from knowlink.serve.guards import Policy
 
 _QUEUE = 200
@@ -63,8 +65,9 @@ def _read(data: bytes, name: str, most_bytes: int) -> dict[str, Any]:
                     raise too_large
             for document in read_documents(path):
                 # A plain text is named after its path, and two people's notes.txt are seldom one text.
-                id = Document.from_text(document.text).id if document.id.startswith(str(path)) else document.id
-                documents.append(msgspec.Raw(_unlinked(replace(document, id=id)).to_json()))
+                if document.id.startswith(str(path)):
+                    document = replace(document, id=Document.from_text(document.text).id, extra={"file": name})
+                documents.append(msgspec.Raw(_unlinked(document).to_json()))
                 if (size := size + len(documents[-1])) > most_bytes:
                     raise too_large
         except InputError as error:
@@ -98,18 +101,33 @@ def reviewing(desk: Desk, policy: Policy, corpus: list[Document]) -> APIRouter:
         """Read the documents of the file that is the request's body."""
         return reply(await desk.work(_read, await request.body(), name, policy.most_bytes))
 
+    def with_labelled_spans(document: Document) -> Document:
+        """Add the spans that have been marked since. Detection finds them by itself."""
+        if document.mentions is None:
+            return document
+        spans = {(m.start, m.end): m for m in [*linker.labels(document), *document.mentions]}
+        return _unlinked(replace(document, mentions=[spans[span] for span in sorted(spans)])).checked()
+
+    def prepared(document: Document) -> tuple[Document, set[tuple[int, int]]]:
+        # Files often number their documents from 1.
+        if any(other.text != document.text for other in linker.documents(document.id)):
+            document = replace(document, id=f"{document.id}-{Document.from_text(document.text).id}")
+        return with_labelled_spans(document), {(m.start, m.end) for m in linker.labels(document)}
+
     @routes.post("/link", **described(bodies.DocumentJson))
     async def link(request: Request) -> Response:
-        """Link a document together with its labelled spans, which get `"labelled": true`, and quote the evidence."""
-        document = document_of(await parsed(request, bodies.DocumentJson))
-        labelled = {(m.start, m.end): m for m in await run_in_threadpool(linker.labels, document)}
-        if document.mentions is not None:
-            given = {(m.start, m.end): m for m in document.mentions}
-            document = _unlinked(replace(document, mentions=list((labelled | given).values()))).checked()
+        """Link a document with its labelled spans, which get `"labelled": true`, under an id that is free for it."""
+        document, labelled = await run_in_threadpool(prepared, document_of(await parsed(request, bodies.DocumentJson)))
         (linked,) = await desk.link([document], Options())
         for mention in linked.mentions or ():
             mention.extra["labelled"] = (mention.start, mention.end) in labelled
         return reply(msgspec.Raw(linked.to_json(snippets=True)))
+
+    @routes.post("/links", response_class=StreamingResponse, **described(list[bodies.DocumentJson] | None))
+    async def links(request: Request, format: Format = "jsonl") -> Response:
+        """Download every link of some documents. `null` stands for those of `--corpus`."""
+        linked = linker.link_many(map(with_labelled_spans, await chosen(request)))
+        return await desk.work(download, linked, "links", format)
 
     @routes.post("/doubts", **described(list[bodies.DocumentJson] | None, list[Doubt]))
     async def doubts(request: Request) -> Response:

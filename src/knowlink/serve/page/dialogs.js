@@ -31,7 +31,10 @@ export async function pickEntity(query) {
     } else if (event.key === "Enter" && event.target === input && !event.isComposing) {
       event.preventDefault();
       const [first] = await latest.catch(() => []);
-      if (first) pick(first.id);
+      const typed = input.value.trim().toLowerCase();
+      // The nearest entity may be far off, so one that lacks the typed words takes a second Enter.
+      if (first && [first.id, first.name, ...(first.aliases ?? [])].some((name) => name.toLowerCase().includes(typed))) pick(first.id);
+      else dialog.querySelector("button")?.focus();
     }
   };
   byId("found").replaceChildren();

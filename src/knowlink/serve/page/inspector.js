@@ -58,7 +58,7 @@ export function showMention(mention, surface, choose) {
     element(
       "div",
       { className: "actions edits" },
-      mention.labelled ? action("unlabel", "Remove label") : action("accept", "Accept", "a", "primary"),
+      mention.labelled ? action("unlabel", "Take back") : action("accept", "Accept", "a", "primary"),
       action("nil", "No entity", "n"),
       action("search", "Search", "s"),
       action("create", "Create", "c"),

@@ -14,6 +14,7 @@ const state = {
   documents: [],
   served: false, // Whether the service has these documents, so that they need not be sent.
   place: -1,
+  id: null, // What the index calls the open document.
   mentions: [],
   selected: null,
   proposal: null,
@@ -23,6 +24,9 @@ const state = {
   proposals: null,
   history: [], // For each edit, the function that undoes it.
 };
+
+const titleOf = (each) => String(each.title ?? each.file ?? each.id);
+const toSend = () => (state.served ? null : state.documents);
 
 let turn = Promise.resolve();
 
@@ -37,7 +41,7 @@ function showList() {
   const rows = {
     documents: () =>
       state.documents.slice(first, first + ROWS_AT_ONCE).map((each, n) =>
-        row(each.title ?? each.id, each.text.slice(0, 80), () => run(visit, first + n), first + n === state.place)),
+        row(titleOf(each), each.text.slice(0, 80), () => run(visit, first + n), first + n === state.place)),
     doubts: () =>
       state.doubts.map((each, n) => {
         const detail = `${counted(each.mentions, "mention")} · ${percent(each.probability)} ${each.name ?? "no entity"}`;
@@ -67,7 +71,7 @@ function select(span) {
 
 /** Link a document and show it, with a span selected. Resolves to how many other mentions have a new answer. */
 async function visit(place, span = null, given = state.documents[place]) {
-  const { mentions } = await call("review/link", given);
+  const { id, mentions } = await call("review/link", given);
   const sought = span && keyOf(span);
   // A span that is being marked, or that detection has since dropped, is linked beside the others.
   if (span && !mentions.some((each) => keyOf(each) === sought)) {
@@ -76,25 +80,29 @@ async function visit(place, span = null, given = state.documents[place]) {
   }
   const before = new Map(place === state.place ? state.mentions.map((each) => [keyOf(each), each.entity]) : []);
   const changed = mentions.filter((each) => place === state.place && keyOf(each) !== sought && before.get(keyOf(each)) !== each.entity);
-  Object.assign(state, { place, mentions: mentions.sort((a, b) => a.start - b.start || b.end - a.end) });
+  Object.assign(state, { place, id, mentions: mentions.sort((a, b) => a.start - b.start || b.end - a.end) });
   byId("paste").hidden = true;
   byId("document").hidden = false;
-  byId("title").textContent = given.title ?? given.id;
+  byId("title").textContent = titleOf(given);
   view.show(given.text, mentions, new Set(changed.map(keyOf)), (mention) => run(select, mention));
   select(span ?? mentions[0]);
   return changed.length;
 }
 
+/** Add the documents that are not open yet, and show the first of them all. */
 async function load(documents, served = false) {
-  Object.assign(state, { documents, served, place: -1, selected: null, tab: "documents", doubts: null, proposals: null });
+  const identity = ({ id, text, mentions }) => JSON.stringify([id, text, mentions?.length]);
+  const open = new Set(state.documents.map(identity));
+  const all = [...state.documents, ...documents.filter((each) => !open.has(identity(each)))];
+  Object.assign(state, { documents: all, served, tab: "documents", doubts: null, proposals: null });
   showList();
-  if (documents.length) await visit(0);
+  if (documents.length) await visit(all.map(identity).indexOf(identity(documents[0])));
 }
 
 async function showTab(tab) {
   if (tab !== "documents" && (state.tab === tab || !state[tab]?.length)) {
     say(`Linking ${counted(state.documents.length, "document")}…`);
-    state[tab] = await call(tab === "doubts" ? "review/doubts" : "review/discover", state.served ? null : state.documents);
+    state[tab] = await call(tab === "doubts" ? "review/doubts" : "review/discover", toSend());
     if (tab === "doubts") state.doubt = -1;
     say(tab === "doubts" ? "The most useful doubts come first. Press the tab again to rank them anew." : "Groups of mentions that seem to lack an entity.");
   }
@@ -125,25 +133,24 @@ async function edited(message, undo, span = state.selected) {
 function selectedSpan() {
   if (!state.selected) throw new Error("Select a mention first.");
   const { start, end } = state.selected;
-  return { document: state.documents[state.place], start, end };
+  return { document: { ...state.documents[state.place], id: state.id }, start, end };
 }
 
-/** Make an undo that also goes back to the span, if its document is still open. */
+/** Make an undo that also goes back to the span. */
 function undoAt(span, undo) {
-  const doubts = state.doubts;
+  const { doubts, place } = state;
   return async () => {
     await undo();
-    const place = state.documents.indexOf(span.document);
-    if (place >= 0 && doubts) state.doubts = doubts;
-    if (place >= 0 && place !== state.place) await visit(place, span);
-    return place >= 0 ? span : state.selected;
+    if (doubts && state.doubts) state.doubts = doubts;
+    if (place !== state.place) await visit(place, span);
+    return span;
   };
 }
 
 async function label(entity, alsoUndo = async () => {}) {
   const span = selectedSpan();
   await call("label", { ...span, entity });
-  const undo = undoAt(span, () => call("unlabel", span).then(alsoUndo));
+  const undo = undoAt(span, () => call("unlabel", { ...span, entity }).then(alsoUndo));
   const settled = state.doubts?.findIndex(isSelected) ?? -1;
   if (settled >= 0) Object.assign(state, { doubts: state.doubts.toSpliced(settled, 1), doubt: settled - 1 });
   await edited("Saved.", undo);
@@ -206,7 +213,7 @@ export const edits = {
     const span = selectedSpan();
     const { entity } = state.selected;
     await call("unlabel", span);
-    await edited("Removed.", undoAt(span, () => call("label", { ...span, entity })));
+    await edited("Taken back; any earlier label counts again.", undoAt(span, () => call("label", { ...span, entity })));
   },
   async undo() {
     if (!state.history.length) return say("There is nothing to undo.");
@@ -241,7 +248,8 @@ export const moves = {
   async export() {
     const given = await ask("export");
     if (!given) return;
-    const response = await send(`labels?format=${given.format}`);
+    const query = `?format=${given.format}`;
+    const response = await (given.what === "links" ? send(`review/links${query}`, toSend()) : send(`labels${query}`));
     const download = response.headers.get("content-disposition").split('"')[1];
     const href = URL.createObjectURL(await response.blob());
     element("a", { href, download }).click();
@@ -254,11 +262,7 @@ export const isReadOnly = () => state.readOnly;
 
 export async function addText(text) {
   const { id } = await call("link?candidates=1", { text, mentions: [] });
-  if (!state.documents.some((each) => each.id === id)) {
-    Object.assign(state, { documents: [...state.documents, { id, text }], served: false, doubts: null, proposals: null });
-  }
-  state.tab = "documents";
-  await visit(state.documents.findIndex((each) => each.id === id));
+  await load([{ id, text }]);
   byId("text").focus();
   say(`Found ${counted(state.mentions.length, "mention")}.`);
 }

@@ -12,7 +12,7 @@ export async function send(path, body) {
     throw new Error("The service does not answer. Is it still running?");
   });
   if (response.status === 401) {
-    const given = await ask("token");
+    const given = await ask("token", {}, token ? "That is not its token." : "");
     if (given) {
       sessionStorage.setItem("token", given.token.trim());
       return send(path, body);

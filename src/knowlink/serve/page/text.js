@@ -44,6 +44,7 @@ export class TextView {
       }
       const title = `${nameOf(mention)}, ${percent(mention.probability)}`;
       const node = element("mark", { className: kindOf(mention), title }, this.surface(piece));
+      node.classList.toggle("nested", open.length > 1);
       node.classList.toggle("changed", changed.has(keyOf(mention)));
       node.onclick = () => getSelection().isCollapsed && onSelect(mention);
       this.#marks.push({ node, ...piece });
@@ -77,13 +78,15 @@ export class TextView {
     return start < end ? { start, end } : null;
   }
 
-  /** Return each span that has these words, in any letter case. */
+  /** Return each span that has these words, in any letter case; parts of words only if there is no other. */
   find(words) {
     const text = this.#characters.join("");
     const pattern = words.trim().replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replace(/\s+/g, "\\s+");
+    const found = (form) => Array.from(pattern ? text.matchAll(new RegExp(form, "giu")) : []);
+    const whole = found(`(?<![\\p{L}\\p{N}])${pattern}(?![\\p{L}\\p{N}])`);
     let units = 0;
     let start = 0;
-    return Array.from(pattern ? text.matchAll(new RegExp(pattern, "giu")) : [], (match) => {
+    return (whole.length ? whole : found(pattern)).map((match) => {
       start += codePoints(text.slice(units, match.index));
       units = match.index;
       return { start, end: start + codePoints(match[0]) };
