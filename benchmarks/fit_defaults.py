@@ -35,8 +35,8 @@ from knowlink.link.rank.network import Network
 from knowlink.link.rank.stages import LOCAL_SIGNALS, doubt_signals
 from knowlink.link.store import database, folder
 from knowlink.link.store.entries import NIL
-from knowlink.link.store.records import dev_documents, stored_documents
 from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.store.stored import dev_documents, stored_documents
 from knowlink.link.views import Views
 
 HERE = Path(__file__).parent

@@ -4,7 +4,7 @@ import pytest
 from helpers import EXAMPLES, answers, doc, found, invented_names
 
 from knowlink import InputError, Linker
-from knowlink.link.store import folder
+from knowlink.link.store import edit
 
 GOUT = {"id": "gout", "name": "gout", "aliases": ["podagra"]}
 
@@ -130,7 +130,8 @@ def test_a_stream_reads_one_generation(linker):
 
 
 def test_random_edits_leave_what_a_fresh_build_would_hold(build, monkeypatch):
-    monkeypatch.setattr(folder, "TAIL_LIMIT", 12)
+    monkeypatch.setattr(edit, "SEGMENT_LIMIT", 40)
+    monkeypatch.setattr(edit, "TAIL_LIMIT", 12)
     rng, names = random.Random(0), invented_names(25)
     kb, corpus = {"first": {"id": "first", "name": "first"}}, {}
     edited = build(list(kb.values()))
@@ -149,6 +150,6 @@ def test_random_edits_leave_what_a_fresh_build_would_hold(build, monkeypatch):
             kb[name] = {"id": name, "name": name, "aliases": [f"{name} {step}"]}
             edited.add([kb[name]])
     fresh = build(list(kb.values()), list(corpus.values()))
-    assert edited.info()["segments"] > 3
+    assert edited.info()["segments"] > 1
     for name in names:
         assert edited.nearest(name, count=30, per_entity=False) == fresh.nearest(name, count=30, per_entity=False)

@@ -4,15 +4,20 @@ from helpers import answers, doc, invented_names
 
 from knowlink.encode.vectors import to_codes
 from knowlink.link import indexing
+from knowlink.link.columns import Column
 from knowlink.link.neighbours import top_rows
 from knowlink.link.search.ngrams import build_ngrams, search_ngrams
 from knowlink.link.search.vectors import EXACT_LIMIT, VectorSearch, compress
-from knowlink.link.store import folder
+from knowlink.link.store import edit
 
 
 def clustered(count, seed):
     rng, centres = np.random.default_rng(seed), np.random.default_rng(0).normal(size=(400, 126))
     return to_codes(centres[rng.integers(400, size=count)] + rng.normal(size=(count, 126)))
+
+
+def search_of(codes):
+    return VectorSearch(Column(codes), Column(compress(Column(codes))))
 
 
 def slow_nearest(codes, queries, count, allowed=None):
@@ -24,15 +29,13 @@ def slow_nearest(codes, queries, count, allowed=None):
 @pytest.fixture(scope="module")
 def large():
     codes = clustered(2 * EXACT_LIMIT, 1)
-    return codes, VectorSearch(codes, compress(codes))
+    return codes, search_of(codes)
 
 
 def test_exact_search_matches_the_obvious_one_and_breaks_ties_by_row():
     codes, queries = np.tile(clustered(150, 1), (2, 1)), clustered(20, 2)
-    assert not len(compress(codes))
-    assert (
-        VectorSearch(codes, compress(codes)).nearest(queries, 5)[1].reshape(20, 5) == slow_nearest(codes, queries, 5)
-    ).all()
+    assert not len(compress(Column(codes)))
+    assert (search_of(codes).nearest(queries, 5)[1].reshape(20, 5) == slow_nearest(codes, queries, 5)).all()
 
 
 @pytest.mark.parametrize("share", [1, 0.7, 0.01])
@@ -56,7 +59,7 @@ def test_trigram_scores_are_dice():
 
     names = [f"{one} {other}" for one, other in zip(invented_names(300), invented_names(300, 1), strict=True)]
     asked = [name[:3] + "x" + name[4:] for name in names[:30]]
-    _, rows, scores = search_ngrams(build_ngrams(names), asked, 1)
+    _, rows, scores = search_ngrams({k: Column(v) for k, v in build_ngrams([names[:7], names[7:]]).items()}, asked, 1)
     assert rows.tolist() == list(range(30))
     dice = [2 * len(grams(a) & grams(b)) / (len(grams(a)) + len(grams(b))) for a, b in zip(asked, names, strict=False)]
     assert scores == pytest.approx(dice)
@@ -81,10 +84,11 @@ def test_one_entitys_rows_do_not_crowd_out_the_others(build):
 def test_many_segments_search_like_one(build, monkeypatch):
     kb = [{"id": name, "name": name} for name in invented_names(90)]
     whole = build(kb)
-    monkeypatch.setattr(indexing, "SEGMENT_ROWS", 20)
-    monkeypatch.setattr(folder, "TAIL_LIMIT", 25)
+    monkeypatch.setattr(indexing, "RUN_ROWS", 10)
+    monkeypatch.setattr(edit, "SEGMENT_LIMIT", 40)
+    monkeypatch.setattr(edit, "TAIL_LIMIT", 25)
     sharded = build(kb)
-    assert (whole.info()["segments"], sharded.info()["segments"]) == (0, 4)
+    assert (whole.info()["segments"], sharded.info()["segments"]) == (0, 5)
     for name in invented_names(10, 1) + invented_names(90)[::9]:
         assert sharded.nearest(name) == whole.nearest(name)
         assert answers(sharded, f"[{name}]") == answers(whole, f"[{name}]")

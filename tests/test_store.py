@@ -20,7 +20,7 @@ setattr(owner, name, lambda *a, **k: (original(*a, **k), os._exit(9)))
 from knowlink.cli import main
 main()
 """
-STEPS = ["records:Records.put_entity", "segment:Segment.save", "folder:Edit.seal"]
+STEPS = ["records:Records.put_entity", "edit:Edit.new_search", "edit:Edit.seal"]
 
 
 def killed(step, *arguments):
@@ -41,7 +41,8 @@ def test_a_killed_edit_leaves_the_old_index(linker, big_kb, command, step):
         assert reopened.info()["entities"] == 7
         assert answers(reopened, "[Coumadin]") == ["warfarin"]
         reopened.remove("copd")
-    assert set(linker.path.iterdir()) == parts
+    assert {path for path in linker.path.iterdir() if path.name != ".unfinished"} == parts
+    assert {path.name for path in linker.path.glob(".unfinished/*")} <= {"journal"}
 
 
 def test_a_killed_first_build_leaves_no_index_and_can_be_run_again(tmp_path, big_kb):
@@ -79,7 +80,7 @@ def test_a_later_format_is_refused(linker):
 
 def test_damage_is_named(build, big_kb):
     path = build(big_kb).path
-    next(path.glob("segment-*/rows.npy")).unlink()
+    next(path.glob("rows-*")).unlink()
     with pytest.raises(KnowlinkError, match="damaged or missing"):
         Linker.open(path)
 

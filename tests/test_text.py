@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from knowlink.link.store.segment import key_trie
+from knowlink.link.store.layout import key_trie
 from knowlink.link.text.abbreviations import Abbreviations
 from knowlink.link.text.matching import find_names
 from knowlink.link.text.names import find_words, read_name

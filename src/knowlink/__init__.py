@@ -10,6 +10,7 @@ from knowlink.data.errors import InputError, KnowlinkError
 from knowlink.data.extras import needing
 from knowlink.formats import read_documents, read_entities, write_documents, write_entities
 from knowlink.formats.converting import convert
+from knowlink.formats.rejects import rejecting
 from knowlink.formats.source import File
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from knowlink.inject.tuning.model import TaskModel as TaskModel
     from knowlink.inject.tuning.model import predict as predict
     from knowlink.inject.tuning.previews import preview_task as preview_task
+    from knowlink.link.checking import check
+    from knowlink.link.exporting import export
     from knowlink.link.linker import Linker
     from knowlink.link.plots import plot_evaluation as plot_evaluation
     from knowlink.serve.app import create_app as create_app
@@ -42,9 +45,12 @@ __all__ = [
     "Linker",
     "Mention",
     "Vectors",
+    "check",
     "convert",
+    "export",
     "read_documents",
     "read_entities",
+    "rejecting",
     "write_documents",
     "write_entities",
 ]
@@ -53,6 +59,8 @@ __all__ = [
 # These load on first use, so that `knowlink --help` answers at once: each one's module, and the extra that it needs.
 _LAZY = {
     "Linker": ("link.linker", None),
+    "check": ("link.checking", None),
+    "export": ("link.exporting", None),
     "create_app": ("serve.app", "serve"),
     "run_service": ("serve.running", "serve"),
     "Vectors": ("graph.vectors", None),

@@ -4,19 +4,21 @@ import logging
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
 import knowlink
-from knowlink.cli import display, reports, tasks, training
+from knowlink.cli import display, reports, tasks, training, upkeep
 from knowlink.cli.options import (
     Candidates,
     Column,
     Corpus,
     Detect,
     Dev,
+    Device,
+    Exact,
     Exhaustive,
     Format,
     Index,
@@ -27,10 +29,13 @@ from knowlink.cli.options import (
     Model,
     NewIds,
     Output,
+    Ray,
+    Rejects,
     Snippets,
     To,
     file_option,
     files,
+    setting_aside,
 )
 from knowlink.data import progress
 from knowlink.data.extras import needing
@@ -88,22 +93,30 @@ def index(
     format: Format = None,
     column: Column = None,
     new_ids: NewIds = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace an index that is already there.")] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace an index, or an interrupted build of other input.")
+    ] = False,
+    rejects: Rejects = None,
+    device: Device = "cpu",
+    ray: Ray = None,
     json: Json = False,
 ) -> None:
-    """Build an index from a knowledge base, a labelled corpus, or both."""
-    linker = knowlink.Linker.build(
-        index,
-        files(kb, format, column, "entities"),
-        files(corpus, format, column),
-        dev=files(dev, format, column),
-        encoder=encoder,
-        lang=lang,
-        max_mentions=max_mentions,
-        most_linked=most_linked,
-        new_ids=new_ids,
-        overwrite=overwrite,
-    )
+    """Build an index from a knowledge base, a labelled corpus, or both. If interrupted, run it again to resume."""
+    with setting_aside(rejects, index, kb, corpus, dev):
+        linker = knowlink.Linker.build(
+            index,
+            files(kb, format, column, "entities"),
+            files(corpus, format, column),
+            dev=files(dev, format, column),
+            encoder=encoder,
+            lang=lang,
+            max_mentions=max_mentions,
+            most_linked=most_linked,
+            new_ids=new_ids,
+            overwrite=overwrite,
+            device=device,
+            ray=ray,
+        )
     display.built(index, linker.info(), json)
 
 
@@ -121,23 +134,31 @@ def link(
     candidates: Candidates = 10,
     snippets: Snippets = False,
     show: Annotated[bool, Option("--show", help="Show the marked text even in a pipe.")] = False,
+    exact: Exact = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Start anew, instead of resuming an interrupted job.")
+    ] = False,
+    rejects: Rejects = None,
+    device: Device = "cpu",
+    ray: Ray = None,
     format: Format = None,
     column: Column = None,
 ) -> None:
     """Link documents. A terminal shows the marked text; a pipe or a file gets JSON lines."""
     if (output or to) and show:
         raise typer.BadParameter("give --show or --output, not both")
-    written = output_format(output or STANDARD_STREAM, to, "documents")
+    written = output_format(target := output or STANDARD_STREAM, to, "documents")
     protect(output, [index, *inputs])
     documents = documents_in(files(inputs, format, column))
-    linked = _open(index).link_many(documents, detect=detect, exhaustive=exhaustive, types=type, candidates=candidates)
-    if output is None and to is None and (show or sys.stdout.isatty()):
-        display.documents(linked, snippets or sys.stdout.isatty())
-    else:
-        target = output or STANDARD_STREAM
-        shares_screen = target == STANDARD_STREAM and sys.stdout.isatty()
-        tracked = linked if shares_screen else progress.tracked(linked, "Linking")
-        knowlink.write_documents(target, tracked, snippets, written)
+    options: dict[str, Any] = {"detect": detect, "exhaustive": exhaustive, "exact": exact}
+    options |= {"types": type, "candidates": candidates}
+    with setting_aside(rejects, index, inputs, output), knowlink.Linker.open(index, device=device, ray=ray) as linker:
+        if output is None and to is None and (show or sys.stdout.isatty()):
+            display.documents(linker.link_many(documents, **options), snippets or sys.stdout.isatty())
+        elif target == STANDARD_STREAM and sys.stdout.isatty():
+            knowlink.write_documents(target, linker.link_many(documents, **options), snippets, written)
+        else:
+            linker.link_into(target, documents, format=written, snippets=snippets, overwrite=overwrite, **options)
 
 
 @app.command(epilog='Example: knowlink nearest diseases "He has chorea." --start 7 --end 13 --all-mentions')
@@ -150,13 +171,18 @@ def nearest(
     all_mentions: Annotated[
         bool, Option("--all-mentions", help="List every near row, not one for each entity.")
     ] = False,
+    exact: Exact = False,
+    device: Device = "cpu",
+    ray: Ray = None,
     snippets: Snippets = False,
     json: Json = False,
 ) -> None:
     """List the names, labelled mentions and descriptions nearest to a mention."""
-    display.neighbours(
-        _open(index).nearest(text, start, end, count=candidates, per_entity=not all_mentions), snippets, json
-    )
+    with knowlink.Linker.open(index, device=device, ray=ray) as linker:
+        found = linker.nearest(
+            text, start, end, count=candidates, per_entity=not all_mentions, exact=exact or bool(ray)
+        )
+    display.neighbours(found, snippets, json)
 
 
 @app.command(epilog="Example: knowlink add diseases --corpus corrections.jsonl")
@@ -170,13 +196,17 @@ def add(
     format: Format = None,
     column: Column = None,
     new_ids: NewIds = False,
+    rejects: Rejects = None,
+    device: Device = "cpu",
     json: Json = False,
 ) -> None:
     """Add entities and labels, which count from the next call."""
     if not kb and not corpus:
         raise typer.BadParameter("give --kb or --corpus")
     given = files(kb, format, column, "entities"), files(corpus, format, column)
-    display.changes("Added or updated", _open(index).add(*given, replace=replace, new_ids=new_ids), json)
+    with setting_aside(rejects, index, kb, corpus):
+        made = knowlink.Linker.open(index, device=device).add(*given, replace=replace, new_ids=new_ids)
+    display.changes("Added or updated", made, json)
 
 
 @app.command(epilog="Example: knowlink remove diseases --entity D006816 --document note-7")
@@ -190,6 +220,8 @@ def remove(
     if not entity and not document:
         raise typer.BadParameter("give --entity or --document")
     display.changes("Removed", _open(index).remove(entity, document), json)
+    if not json:
+        typer.echo("`knowlink compact` erases their text from the disk.")
 
 
 @app.command(epilog="Example: knowlink calibrate diseases --dev held-out.jsonl")
@@ -227,10 +259,11 @@ def evaluate(
 def reencode(
     index: Index,
     encoder: Annotated[str, Option(metavar="NAME|DIR", help="A trained encoder or a Hugging Face model.")],
+    device: Device = "cpu",
     json: Json = False,
 ) -> None:
     """Switch an index to another encoder, keeping every edit."""
-    (linker := _open(index)).reencode(encoder)
+    (linker := knowlink.Linker.open(index, device=device)).reencode(encoder)
     display.built(index, linker.info(), json)
 
 
@@ -327,5 +360,6 @@ def info(index: Index, json: Json = False) -> None:
     display.facts(_open(index).info(), json)
 
 
+app.add_typer(upkeep.app)
 app.add_typer(training.app)
 app.add_typer(tasks.app)

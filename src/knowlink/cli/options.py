@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from inspect import signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,6 +14,8 @@ from typer import Argument, Option
 
 from knowlink.formats import READERS, format_named
 from knowlink.formats.detection import Kind, by_name
+from knowlink.formats.files import protect
+from knowlink.formats.rejects import rejecting
 from knowlink.formats.source import File
 
 Index = Annotated[Path, Argument(metavar="INDEX", help="The index's folder.")]
@@ -44,6 +47,12 @@ Model = Annotated[
     str | None, Option(metavar="NAME|DIR", help="A trained encoder or a Hugging Face model, instead of the default.")
 ]
 Lang = Annotated[str | None, Option(metavar="CODE", help="The text's language: en gets the English model.")]
+Device = Annotated[Literal["cpu", "cuda"], Option(help="Where to encode, and to search exactly.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS|local", help="Share the work out on a Ray cluster.")]
+Exact = Annotated[bool, Option("--exact", help="Compare with every vector, instead of searching the compressed ones.")]
+Rejects = Annotated[
+    str | None, Option(metavar="FILE", help="Write bad records of JSON lines here and go on, instead of stopping.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Out = Annotated[Path, Argument(metavar="OUT", help="The folder to save the result in.")]
 Steps = Annotated[int | None, Option(metavar="N", min=1, help="Take exactly this many steps instead.")]
@@ -61,6 +70,15 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier resul
 def file_option(help: str) -> Any:
     """Make an option that names a file."""
     return Option(metavar="FILE", help=help)
+
+
+def setting_aside(rejects: str | None, *used: Any) -> AbstractContextManager[object]:
+    """Apply `--rejects`, whose file must be none of those `used`, or in a list of them."""
+    paths = [path for each in used for path in (each if isinstance(each, list) else [each]) if path]
+    protect(rejects, paths)
+    if rejects and Path(rejects).resolve() in (Path(path).resolve() for path in paths):
+        raise typer.BadParameter("--rejects needs a file of its own")
+    return rejecting(rejects) if rejects else nullcontext()
 
 
 def merged_settings(call: Callable[..., Any], assignments: list[str] | None, **options: Any) -> dict[str, Any]:

@@ -21,6 +21,8 @@ def expand(firsts: Array, counts: Array) -> tuple[Array, Array]:
 
 def matching(ordered: Array, wanted: Array) -> tuple[Array, Array]:
     """Join two arrays on equality, as (index in `wanted`, index in the sorted array `ordered`)."""
+    # NumPy would otherwise copy all of `ordered` to the wider type.
+    wanted = wanted.astype(ordered.dtype, copy=False) if ordered.dtype == np.int32 else wanted
     firsts = np.searchsorted(ordered, wanted)
     return expand(firsts, np.searchsorted(ordered, wanted, "right") - firsts)
 

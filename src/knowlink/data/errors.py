@@ -10,3 +10,12 @@ class InputError(KnowlinkError, ValueError):
 
     def __init__(self, cause: str, origin: str = "") -> None:
         super().__init__(f"{origin}: {cause}" if origin else cause)
+
+
+class DamageError(KnowlinkError):
+    """A file of an index is not as it was written."""
+
+    def __init__(self, file: object, cause: str = "") -> None:
+        self.finding = f"{file}: {cause}"
+        message = f"{file}: this part of the index is damaged or missing: {cause}; run `knowlink check`"
+        super().__init__(message if cause else file)

@@ -11,6 +11,8 @@ from knowlink.data.errors import InputError
 Id = Annotated[str, msgspec.Meta(min_length=1)]
 R = TypeVar("R", bound=msgspec.Struct)
 
+MAX_DEPTH = 100
+
 
 def parse(record: object, kind: type[R], keys: frozenset[str], origin: str, nullable: str = "") -> R:
     """Check the known `keys` of a JSON object, and keep the others in the result's `extra`.
@@ -29,11 +31,22 @@ def parse(record: object, kind: type[R], keys: frozenset[str], origin: str, null
             raise InputError(f"the key {key!r} must be written {meant!r}", origin)
         else:
             extra[key] = value
+    if extra and _is_too_deep(extra):
+        raise InputError(f"it is nested too deeply: the limit is {MAX_DEPTH} levels", origin)
     try:
         # Table tools write an offset as 4.0 or "4".
         return msgspec.convert(known | {"extra": extra}, kind, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"bad {_noun(kind)}: {error}", origin) from None
+
+
+def _is_too_deep(record: dict[str, Any]) -> bool:
+    level: list[Any] = [record]
+    for _ in range(MAX_DEPTH):
+        values = (value for each in level for value in (each.values() if isinstance(each, dict) else each))
+        if not (level := [value for value in values if isinstance(value, dict | list)]):
+            return False
+    return True
 
 
 def _noun(kind: type) -> str:

@@ -16,6 +16,7 @@ from scipy.sparse import csr_array
 from knowlink.data import progress
 from knowlink.data.arrays import Array, offsets
 from knowlink.data.errors import KnowlinkError
+from knowlink.encode.devices import Device, check_device, open_session
 from knowlink.encode.layout import Excerpt, MarkedLayout, Tokens, covering, cut, open_tokenizer
 from knowlink.encode.manifest import ENTITY_GRAPH, GRAPH, HEADS, SEEN, STATIC, TOKENIZER, Manifest
 from knowlink.encode.tags import likely_spans
@@ -27,18 +28,18 @@ Keep = Callable[[list[int], Array], None]
 
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-_TOKENS_A_PASS = 384
+_TOKENS_A_PASS = {"cpu": 384, "cuda": 32_768}
 _TEXTS_AT_ONCE = 8192
 _WORDS_AT_ONCE = 1024
 _LEAST_REFERENCE_COSINE = 0.9
 
 
-def open_session(graph: str | bytes) -> onnxruntime.InferenceSession:
-    """Load a graph to run on the calling thread: whole passes side by side beat one pass split over threads."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+def _session(graph: Path, device: Device) -> onnxruntime.InferenceSession:
+    if device == "cpu":
+        return open_session(str(graph))
+    from knowlink.encode.graph import with_float_products  # Slow to import.
+
+    return open_session(with_float_products(graph), device)
 
 
 def _counts(columns: Array, sizes: Array, width: int) -> csr_array:
@@ -59,18 +60,20 @@ class Encoder:
     `seen` holds the fingerprints of the documents that it was trained on.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, device: Device = "cpu", threads: int = THREADS) -> None:
+        check_device(device)
+        self._tokens_a_pass = _TOKENS_A_PASS[device]
         self.manifest = manifest = Manifest.read(folder)
         try:
             self.tokenizer = open_tokenizer(folder / TOKENIZER)
-            self._session = open_session(str(folder / GRAPH))
-            self._entity_session = open_session(str(folder / ENTITY_GRAPH)) if manifest.two_towers else self._session
+            self._session = _session(folder / GRAPH, device)
+            self._entity_session = _session(folder / ENTITY_GRAPH, device) if manifest.two_towers else self._session
             self._static = np.asarray(np.load(folder / STATIC, mmap_mode="r")) if manifest.static_size else None
             self._heads = load_file(folder / HEADS) if manifest.method else {}
             self.seen = frozenset(np.load(folder / SEEN).tolist() if manifest.method else ())
         except Exception as error:  # These libraries have no error classes of their own to catch.
             raise KnowlinkError(f"{folder}: cannot load the encoder: {str(error).splitlines()[0]}") from None
-        self._pool = ThreadPoolExecutor(THREADS, "knowlink-encoder")
+        self._pool = ThreadPoolExecutor(threads, "knowlink-encoder")
         self.cased = self.tokenizer.encode("Lisbon").ids != self.tokenizer.encode("lisbon").ids
         self._check_references(folder)
 
@@ -218,7 +221,7 @@ class Encoder:
         passes = [
             members[first : first + size]
             for length, members in by_length.items()
-            for size in [max(1, _TOKENS_A_PASS // length)]
+            for size in [max(1, self._tokens_a_pass // length)]
             for first in range(0, len(members), size)
         ]
         passes.sort(key=lambda members: -len(members) * len(tokens[members[0]]))

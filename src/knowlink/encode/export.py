@@ -16,7 +16,7 @@ from knowlink.data import progress
 from knowlink.data.arrays import Array
 from knowlink.data.errors import KnowlinkError
 from knowlink.encode import bert
-from knowlink.encode.encoder import open_session
+from knowlink.encode.devices import open_session
 from knowlink.encode.graph import add_types, quantise
 from knowlink.encode.layout import open_tokenizer
 from knowlink.encode.manifest import FORMAT, GRAPH, MANIFEST, STATIC, TOKENIZER, Manifest, View

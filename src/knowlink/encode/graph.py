@@ -1,5 +1,6 @@
 """Write ONNX graphs, and quantise them so that a text's vector does not depend on its batch."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -92,3 +93,19 @@ def quantise(model: onnx.ModelProto) -> None:
     model.graph.CopyFrom(helper.make_graph(graph.nodes, "encoder", model.graph.input, model.graph.output, constants))
     if all(opset.domain != "com.microsoft" for opset in model.opset_import):
         model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+
+
+def with_float_products(path: Path) -> bytes:
+    """Return a quantised graph whose products take the same rounded values as floats, which is what a GPU can run."""
+    model, graph = onnx.load(path), GraphBuilder("float_")
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type == "MatMulIntegerToFloat":
+            codes, weights, step, scale, middle = node.input
+            floats = numpy_helper.to_array(constants.pop(weights)) * numpy_helper.to_array(constants.pop(scale))
+            graph.add("MatMul", graph.add("DequantizeLinear", codes, step, middle), floats, output=node.output[0])
+        else:
+            graph.nodes.append(node)
+    tensors = [*constants.values(), *graph.constants]
+    model.graph.CopyFrom(helper.make_graph(graph.nodes, "encoder", model.graph.input, model.graph.output, tensors))
+    return model.SerializeToString()

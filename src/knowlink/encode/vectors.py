@@ -4,6 +4,8 @@ The dot product of two codes is a whole number that float32 holds exactly, so a 
 to the last bit, in whatever batch and order it is summed.
 """
 
+from typing import Any
+
 import numpy as np
 
 from knowlink.data.arrays import Array
@@ -23,8 +25,8 @@ def widen(codes: Array) -> tuple[Array, Array]:
     return wide, 1 / np.sqrt(np.maximum(np.einsum("...i,...i->...", wide, wide), 1))
 
 
-def paired_cosines(left: Array, left_rows: Array, right: Array, right_rows: Array) -> Array:
-    """Return the cosine of `left[left_rows[i]]` and `right[right_rows[i]]`, for each i."""
+def paired_cosines(left: Array, left_rows: Array, right: Any, right_rows: Array) -> Array:
+    """Return the cosine of `left[left_rows[i]]` and `right[right_rows[i]]`, for each i. `right` is read only so."""
     cosines = np.empty(len(left_rows), np.float32)
     left_wide, left_scale = widen(left)
     # Pieces that fit the processor's cache are several times as fast as one pass.

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any, cast
 
 from knowlink.data.errors import InputError
@@ -21,6 +22,7 @@ from knowlink.data.errors import InputError
 PathLike = str | os.PathLike[str]
 STANDARD_STREAM = "-"
 MAX_LINE_BYTES = 2**28
+FREELY_UNPACKED, MAX_RATIO = 2**25, 500
 
 BUFFER = 2**16
 # What reading a file that is damaged or cut off may raise.
@@ -52,6 +54,40 @@ def bare_suffix(path: PathLike) -> str:
     return Path(name.stem).suffix if name.suffix in _COMPRESSORS else name.suffix
 
 
+def is_compressed(path: PathLike) -> bool:
+    """Say whether a file of this name is written compressed."""
+    return Path(path).suffix.lower() in _COMPRESSORS
+
+
+def is_replaceable(path: PathLike) -> bool:
+    """Say whether a name stands for an ordinary file, or for none yet; not for a stream, a device or a folder."""
+    return path != STANDARD_STREAM and (Path(path).is_file() or not Path(path).exists())
+
+
+class _Unpacked(io.RawIOBase):
+    """A compressed stream's content, which may be only so many times as large as what has been read of it."""
+
+    def __init__(self, packed: IO[bytes], unpack: Callable[..., Any]) -> None:
+        self._packed, self._taken, self._given = packed, 0, 0
+        self._content = unpack(SimpleNamespace(read=self._take), "rb")
+
+    def _take(self, size: int) -> bytes:
+        self._taken += len(data := self._packed.read(size))
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        self._given += (count := self._content.readinto(buffer))
+        if self._given > FREELY_UNPACKED + MAX_RATIO * self._taken:
+            raise OSError(f"it unpacks to over {MAX_RATIO} times its size, which is the limit; unpack it first")
+        return count
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._packed.fileno()
+
+
 @contextmanager
 def reading(path: PathLike) -> Iterator[io.BufferedReader]:
     """Open a file, or `-` for standard input, unpacked if it is compressed. A failure to read it names it."""
@@ -61,7 +97,7 @@ def reading(path: PathLike) -> Iterator[io.BufferedReader]:
             stream = cast(io.BufferedReader, opened)
             for suffix, signature in _SIGNATURES.items():
                 if re.match(signature, stream.peek(10)):
-                    stream = stack.enter_context(io.BufferedReader(_COMPRESSORS[suffix](stream, "rb"), BUFFER))
+                    stream = stack.enter_context(io.BufferedReader(_Unpacked(stream, _COMPRESSORS[suffix]), BUFFER))
             yield stream
     except DAMAGE as error:
         raise InputError(getattr(error, "strerror", None) or str(error), display_name(path)) from None
@@ -84,6 +120,11 @@ def decode(data: bytes, name: str, first_line: int = 1, errors: str = "strict") 
 
 def numbered_lines(stream: IO[bytes], name: str, errors: str = "strict") -> Iterator[tuple[int, str]]:
     """Yield the lines, with their ends of any kind, counting from 1."""
+    return ((number, decode(line, name, number, errors)) for number, line in numbered_bytes(stream, name))
+
+
+def numbered_bytes(stream: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
+    """Do the same without decoding them."""
     number = 0
     try:
         for data in iter(partial(stream.readline, MAX_LINE_BYTES + 1), b""):
@@ -94,7 +135,7 @@ def numbered_lines(stream: IO[bytes], name: str, errors: str = "strict") -> Iter
             # Only a file with no line feed at all ends its lines with a return.
             for line in (data,) if number or data[-1:] == b"\n" else _AFTER_LONE_RETURN.split(data):
                 number += 1
-                yield number, decode(line, name, number, errors)
+                yield number, line
     except DAMAGE as error:
         raise InputError(f"cannot read on from here: {error}", f"{name}:{number + 1}") from None
 
@@ -118,7 +159,7 @@ def writing(path: PathLike) -> Iterator[IO[bytes]]:
         sys.stdout.buffer.flush()
         return
     # A device or a named pipe cannot be replaced, and holds nothing to lose.
-    direct = Path(path).exists() and not Path(path).is_file()
+    direct = not is_replaceable(path)
     target = Path(path) if direct else Path(path).resolve()
     draft = target if direct else target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
     with ExitStack() as cleanup:

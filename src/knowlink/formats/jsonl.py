@@ -1,16 +1,20 @@
 """JSON lines: one document or entity a line. One array or one indented object is read too."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import msgspec
 
 from knowlink.data.documents import Document
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
-from knowlink.formats.files import MAX_LINE_BYTES, PathLike, decode, writing
+from knowlink.formats.files import MAX_LINE_BYTES, PathLike, decode, numbered_bytes, writing
 from knowlink.formats.quotes import Claim, placed
+from knowlink.formats.rejects import reject
 from knowlink.formats.source import Source
+
+T = TypeVar("T")
 
 _NOT_LINES = re.compile(r"\s*(\[\s*(\{|]|\Z)|\{[^\n]*+(?<=[\[{,])\n)")
 
@@ -20,12 +24,27 @@ def records(source: Source) -> Iterator[tuple[object, str]]:
     if _NOT_LINES.match(source.head):
         yield from _whole(source)
         return
-    for line, origin in source.lines():
-        if line.strip():
-            try:
-                yield msgspec.json.decode(line), origin
-            except (msgspec.DecodeError, RecursionError) as error:
-                raise InputError(f"expected one JSON object a line: {_cause(error)}", origin) from None
+    for number, line in numbered_bytes(source.stream, source.name):
+        try:
+            if (text := decode(line, source.name, number)).strip():
+                yield _parsed(text, origin := f"{source.name}:{number}"), origin
+        except InputError as error:
+            reject(error, line)
+
+
+def _parsed(line: str, origin: str) -> object:
+    try:
+        return msgspec.json.decode(line.rstrip("\r\n"))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"expected one JSON object a line: {_cause(error)}", origin) from None
+
+
+def _checked(source: Source, check: Callable[[object, str], T]) -> Iterator[T]:
+    for record, origin in records(source):
+        try:
+            yield check(record, origin)
+        except InputError as error:
+            reject(error, record)
 
 
 def _whole(source: Source) -> Iterator[tuple[object, str]]:
@@ -51,7 +70,7 @@ def _cause(error: Exception) -> object:
 
 def read_documents(source: Source) -> Iterator[Document]:
     """Read a document from each record."""
-    return (requoted(Document.from_dict(record, origin), source) for record, origin in records(source))
+    return _checked(source, lambda record, origin: requoted(Document.from_dict(record, origin), source))
 
 
 def requoted(document: Document, source: Source) -> Document:
@@ -66,7 +85,7 @@ def requoted(document: Document, source: Source) -> Document:
 
 def read_entities(source: Source) -> Iterator[Entity]:
     """Read an entity from each record."""
-    return (Entity.from_dict(record, origin) for record, origin in records(source))
+    return _checked(source, Entity.from_dict)
 
 
 def write_documents(path: PathLike, documents: Iterable[Document], snippets: bool) -> None:

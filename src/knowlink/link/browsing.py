@@ -4,15 +4,14 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-import msgspec
 import numpy as np
 
 from knowlink.data.documents import Evidence, Mention, fingerprint
 from knowlink.data.entities import Entity
 from knowlink.link.rank.answers import identities
 from knowlink.link.store.entries import NIL, Kind
-from knowlink.link.store.records import stored_documents
 from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.store.stored import entity_of, stored_documents
 from knowlink.link.text.names import read_name
 from knowlink.link.text.sites import Reading
 
@@ -23,9 +22,10 @@ _COMPLETIONS_AN_ENTITY = 10
 def entities(db: sqlite3.Connection, snapshot: Snapshot, ids: Iterable[str]) -> Iterator[Entity]:
     """Yield those of some entities that the index has. One that only labels mention is as answers show it."""
     for id in ids:
-        for number, record in db.execute("SELECT number, record FROM entities WHERE id = ?", [id]):
+        query = "SELECT number, record, checksum FROM entities WHERE id = ? AND NOT retired"
+        for number, record, expected in db.execute(query, [id]):
             if record:
-                yield Entity.from_dict(msgspec.json.decode(record))
+                yield entity_of(record, expected)
             else:
                 one = np.array([number])
                 types = snapshot.type_sets[snapshot.type_set_of(one)[0]]
@@ -42,7 +42,7 @@ def completions(snapshot: Snapshot, text: str, count: int) -> list[str]:
     shortest = sorted(keys, key=lambda key: (len(key), key))[: _COMPLETIONS_AN_ENTITY * count]
     asked, names = snapshot.find("name_hashes", np.array([name.hash, *(read_name(key).hash for key in shortest)]))
     owners, _, rows = snapshot.rows_of(names)
-    order = np.lexsort((rows["kind"] != Kind.PREFERRED, -snapshot.label_counts[rows["entity"]], asked[owners]))
+    order = np.lexsort((rows["kind"] != Kind.PREFERRED, -snapshot.label_counts(rows["entity"]), asked[owners]))
     numbers = [number for number in dict.fromkeys(rows["entity"][order].tolist()) if number != NIL]
     return identities(snapshot, np.array(numbers[:count], np.int64))[0]
 
@@ -66,5 +66,6 @@ def labels(db: sqlite3.Connection, text: str) -> list[Mention]:
     """Return a person's labels of a text, under whichever ids the index holds it."""
     query = "SELECT number FROM documents WHERE fingerprint = ? ORDER BY source"
     stored = stored_documents(db, [number for (number,) in db.execute(query, [fingerprint(text)])])
-    by_span = {(m.start, m.end): m for each in stored for m in each.as_given().mentions or () if m.is_gold}
+    living = (each._replace(labels=[x for x in each.labels if x.gold and not x.retired]) for each in stored)
+    by_span = {(m.start, m.end): m for each in living for m in each.as_given().mentions or ()}
     return [by_span[span] for span in sorted(by_span)]

@@ -11,7 +11,7 @@ from knowlink.link.rank.model import Model
 from knowlink.link.rank.network import Network, sigmoid
 from knowlink.link.rank.shortlist import Signals
 from knowlink.link.store.entries import NIL, Kind
-from knowlink.link.store.segment import spellings
+from knowlink.link.store.layout import spellings
 from knowlink.link.store.snapshot import Snapshot
 from knowlink.link.tagging import Span, prior_blend, propose
 from knowlink.link.text.matching import find_names, form
@@ -115,7 +115,7 @@ def _row_signals(snapshot: Snapshot, names: list[Name]) -> tuple[Signals, list[f
         "alive": some(np.ones(len(name))),
         "edited": some(rows["source"] >= snapshot.state.first_edit),
         "labelled": some(rows["weight"] > 0),
-        "entity_labelled": some((snapshot.label_counts[entities] > 0) & (entities != NIL)),
+        "entity_labelled": some((snapshot.label_counts(entities) > 0) & (entities != NIL)),
         "preferred": some(rows["kind"] == Kind.PREFERRED),
         "acronym": spelled["acronym"],
         "acronym_as_word": ~case_agrees & ~spelled["acronym"] & short,

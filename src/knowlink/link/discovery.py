@@ -11,6 +11,7 @@ from knowlink.data.arrays import Array
 from knowlink.data.documents import Candidate, Document, fingerprint
 from knowlink.data.entities import Entity
 from knowlink.encode.vectors import to_codes, widen
+from knowlink.link.columns import Column
 from knowlink.link.rank.retrieval import name_vectors
 from knowlink.link.search.vectors import VectorSearch, compress
 from knowlink.link.store.snapshot import Snapshot
@@ -101,7 +102,7 @@ def _marks(name: Name) -> tuple[int, set[str]]:
 def _centres(vectors: Array, names: list[Name], kinds: list[str | None], likeness: float) -> list[int]:
     """Let each name join the nearest commoner one that has joined none itself, so that no chain of likeness forms."""
     centres, marks = list(range(len(names))), list(map(_marks, names))
-    hits = VectorSearch(vectors, compress(vectors)).nearest(vectors, _NEIGHBOURS)
+    hits = VectorSearch(codes := Column(vectors), Column(compress(codes))).nearest(vectors, _NEIGHBOURS)
     for name, other, cosine in zip(*(column.tolist() for column in hits), strict=True):
         free = other < name and centres[name] == name and centres[other] == other
         agree = marks[name] == marks[other] and len({kinds[name], kinds[other]} - {None}) < 2

@@ -1,10 +1,8 @@
 """The edits of an index: each changes the records, and then derives what search needs from them."""
 
-import os
-from collections import deque
+import logging
 from collections.abc import Iterable, Iterator
-from contextlib import closing
-from itertools import chain, tee
+from itertools import tee
 from typing import Any
 
 import msgspec
@@ -13,21 +11,23 @@ from knowlink.data import progress
 from knowlink.data.documents import Document, is_english
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
-from knowlink.encode.encoder import Encoder
-from knowlink.formats.files import PathLike, display_name, is_path
+from knowlink.formats.files import display_name, is_path
+from knowlink.formats.rejects import reject
 from knowlink.link.fit.calibration import calibrate
-from knowlink.link.forecast import say_cost
 from knowlink.link.indexing import Indexer
 from knowlink.link.pipeline import Pipeline
 from knowlink.link.rank.model import load_model
 from knowlink.link.store.database import State
-from knowlink.link.store.folder import Edit, Generation
-from knowlink.link.store.records import dev_documents, stored_documents
+from knowlink.link.store.edit import Edit
+from knowlink.link.store.generation import Generation
+from knowlink.link.store.stored import stored_documents
 from knowlink.link.views import Views
 
 MOST_LABELS_OF_A_SMALL_EDIT = 100
 # So many ids, and hardly any known, are more likely of another kind than new. An edit often brings a few new ones.
 FEWEST_IDS, _FEWEST_IDS_OF_AN_EDIT = 3, 20
+
+logger = logging.getLogger(__name__)
 
 
 def named(source: Any) -> str:
@@ -40,23 +40,28 @@ def admitted(documents: Iterable[Document], state: State) -> Iterator[Document]:
     for document in documents:
         if state.english and document.lang and not is_english(document.lang):
             cause = f"its lang is {document.lang!r}, but the index is for English only; build one with --lang mul"
-            raise document.error(cause)
-        yield document
+            reject(document.error(cause), document.to_json())
+        else:
+            yield document
 
 
-def _put(
+def put(
     edit: Edit,
     entities: Iterable[Entity],
     documents: Iterable[Document],
     fewest: int | None,
     replace_text: bool = False,
+    released: bool = False,
 ) -> None:
     """Store records. A corpus with `fewest` ids or more must share some with the knowledge base."""
     for entity in progress.tracked(entities, "Reading entities"):
-        edit.records.put_entity(entity)
+        edit.records.put_entity(entity, released)
     matched = edit.records.ids().matched(labelled(documents), fewest)
     for document in progress.tracked(matched, "Reading documents"):
-        edit.records.put_document(document, replace_text)
+        try:
+            edit.records.put_document(document, replace_text)
+        except InputError as error:
+            reject(error, document.to_json())
 
 
 def labelled(documents: Iterable[Document]) -> Iterator[Document]:
@@ -78,57 +83,6 @@ def set_dev(edit: Edit, documents: Iterable[Document]) -> None:
     edit.records.set_dev(edit.records.ids().matched(labelled(documents)))
 
 
-def fill(
-    edit: Edit,
-    entities: Iterable[Entity],
-    corpus: Iterable[Document],
-    dev: Iterable[Document] | None,
-    encoder: PathLike | None,
-    most_linked: int | None,
-    new_ids: bool,
-) -> None:
-    """Fill a new index. All the input is read and checked before the long work of encoding begins."""
-    languages: dict[bool | None, Document] = {}
-
-    def noted(documents: Iterable[Document]) -> Iterator[Document]:
-        for document in documents:
-            languages.setdefault(is_english(document.lang) if document.lang else None, document)
-            yield document
-
-    _put(edit, entities, noted(corpus), None if new_ids else FEWEST_IDS)
-    if most_linked:
-        edit.records.keep_most_linked(most_linked)
-    set_dev(edit, noted(dev or ()))
-    if not edit.records.changes.entities:
-        raise InputError("nothing to index: give a knowledge base, or a corpus with labelled mentions")
-    say_cost(*edit.records.sizes())
-    english = is_english(edit.state.lang) if edit.state.lang else languages.keys() == {True}
-    _encode(edit, encoder, english, languages.values())
-    edit.state.first_edit = edit.state.next_number
-
-
-def reencode(edit: Edit, encoder: PathLike) -> None:
-    """Derive everything anew from the records, with another encoder."""
-    edit.forget_entries()
-    stored = (each.document for each in stored_documents(edit.db, edit.records.touched_documents()))
-    _encode(edit, encoder, False, chain(stored, dev_documents(edit.db)))
-
-
-def _encode(edit: Edit, encoder: PathLike | None, english: bool, documents: Iterable[Document]) -> None:
-    """Install an encoder, or the default one for the language, that suits the documents; and index with it."""
-    from knowlink.encode import export  # Slow to import, and only building needs it.
-
-    state = edit.state
-    state.encoder = (part := edit.new_part("encoder")).name
-    export.install_encoder(os.fspath(encoder or export.default_encoder(english)), part)
-    with closing(Encoder(part)) as loaded:
-        state.english = loaded.manifest.english_only or is_english(state.lang or "")
-        state.two_towers = loaded.manifest.two_towers
-        deque(admitted(documents, state), 0)
-        Indexer(edit, views := Views(loaded), None).run()
-        refit(edit, views)
-
-
 def refit(edit: Edit, views: Views) -> int:
     """Fit the model on the index as it now is, and return on how many labels."""
     model = calibrate(edit.db, edit.preview().snapshot, views)
@@ -146,7 +100,12 @@ def add(
     new_ids: bool,
 ) -> None:
     """Add entities and labels."""
-    _put(edit, entities, admitted(corpus, edit.state), None if new_ids else _FEWEST_IDS_OF_AN_EDIT, replace_text)
+    put(edit, entities, admitted(corpus, edit.state), None if new_ids else _FEWEST_IDS_OF_AN_EDIT, replace_text)
+    query = "SELECT id FROM labels JOIN entities ON entity = number WHERE labels.source >= ? AND retired"
+    if retired := edit.db.execute(query, [edit.records.first_number]).fetchall():
+        if edit.records.undoable:
+            raise InputError(f"the entity {retired[0][0]!r} is retired")
+        logger.warning("labels of retired entities, such as %r, are stored but not used: %d", *retired[0], len(retired))
     _mark_corrections(edit, Pipeline(before.snapshot, views, load_model(before.model), candidates=1))
     Indexer(edit, views, before.snapshot).run()
 
@@ -179,3 +138,4 @@ def remove(edit: Edit, before: Generation, views: Views, entities: list[str], do
     for id in documents:
         edit.records.remove_document(id)
     Indexer(edit, views, before.snapshot).run()
+    edit.compact_if_sparse()

@@ -14,20 +14,24 @@ from knowlink.data import progress
 from knowlink.data.arrays import Array
 from knowlink.data.documents import fingerprint
 from knowlink.data.entities import by_language, chosen_description
+from knowlink.link.pipeline import batched
 from knowlink.link.rank.retrieval import name_vectors
+from knowlink.link.store.edit import Edit
 from knowlink.link.store.entries import NIL, Context, EntityEntry, Entries, Kind, Pin, Row, Sighting
-from knowlink.link.store.folder import Edit
-from knowlink.link.store.records import Label, StoredDocument, stored_documents
-from knowlink.link.store.segment import key_trie
+from knowlink.link.store.layout import key_trie
 from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.store.stored import Label, StoredDocument, stored_documents, verified
+from knowlink.link.store.table import Table
 from knowlink.link.text.matching import find_names, form, unmarked_spans
 from knowlink.link.text.names import Name, read_name
 from knowlink.link.text.sites import Reading, Site
 from knowlink.link.views import Views
 
-SEGMENT_ROWS = 1_000_000
+# So many rows, or sightings, are held in memory before they go to disk.
+RUN_ROWS = 250_000
 
-_CONTEXTS_AT_ONCE = 4096
+_CONTEXTS_AT_ONCE = 2**15
+_KEYS_A_TRIE = 16_000_000
 _LABELS_BY_LANGUAGE = """SELECT json_extract(CAST(documents.record AS TEXT), '$.lang'), count(*)
     FROM labels JOIN documents ON document = number WHERE gold AND {} GROUP BY 1"""
 
@@ -38,7 +42,6 @@ class Indexer:
     def __init__(self, edit: Edit, views: Views, before: Snapshot | None) -> None:
         self._edit, self._views, self._before = edit, views, before
         self._db, self._since = edit.db, edit.records.first_number
-        self._tries = [segment.keys for segment in before.segments] if before else []
         self._entries, self._manifest = Entries(), views.encoder.manifest
 
     def run(self) -> None:
@@ -48,17 +51,26 @@ class Indexer:
         documents = self._edit.records.touched_documents()
         self._add_labels(documents)
         self._encode_names()
-        tries = [*self._tries, key_trie(row.name.key for row in self._entries.rows)] if documents else []
+        tries = self._tries() if documents else []
         for stored in progress.tracked(stored_documents(self._db, documents), "Learning to detect", len(documents)):
             self._entries.sightings += _sightings(stored, tries)
-        with progress.task("Building the search"):
-            self._edit.append(self._entries)
+            if len(self._entries.sightings) >= RUN_ROWS:
+                self._write_run()
+        self._edit.append(self._entries)
+
+    def _tries(self) -> list[marisa_trie.Trie]:
+        """Return tries of all the names. The runs' are joined, since each trie takes a pass over the text."""
+        runs = batched((each.keys for each in self._edit.written()), len, _KEYS_A_TRIE)
+        joined = [key_trie(key[:-1] for trie in tries for key in trie.iterkeys()) for tries in runs]
+        older = [segment.keys for segment in self._before.segments] if self._before else []
+        return [*older, *joined, key_trie(row.name.key for row in self._entries.rows)]
 
     def _add_knowledge_base(self) -> None:
-        query = "SELECT number, source, record FROM entities WHERE source >= ? AND record IS NOT NULL ORDER BY source"
+        query = """SELECT number, source, record, checksum FROM entities
+            WHERE source >= ? AND record IS NOT NULL AND NOT retired ORDER BY source"""
         described: list[tuple[Context, str]] = []
-        for number, source, record in progress.tracked(self._db.execute(query, [self._since]), "Reading names"):
-            entity = msgspec.json.decode(record, type=_Names)
+        for number, source, *record in progress.tracked(self._db.execute(query, [self._since]), "Reading names"):
+            entity = msgspec.json.decode(verified(*record), type=_Names)
             names = [read_name(text) for text in dict.fromkeys([entity.name, *entity.aliases]) if text.strip()]
             self._entries.entities.append(EntityEntry(number, entity.id, entity.name, entity.types, len(names)))
             for place, name in enumerate(names):
@@ -67,9 +79,10 @@ class Indexer:
             # Without a name view, an entity's only vector is that of its description, however empty.
             if text or not self._manifest.size("name"):
                 described.append((Context(source, number, NIL, names[0].hash, text), entity.name))
-            if len(self._entries.rows) >= SEGMENT_ROWS:
+            if len(self._entries.rows) >= RUN_ROWS:
                 self._add_descriptions(described)
-                self._flush()
+                self._encode_names()
+                self._write_run()
                 described = []
         self._add_descriptions(described)
 
@@ -108,7 +121,7 @@ class Indexer:
         self._add_descriptions(described)
 
     def _add_labels(self, documents: list[int]) -> None:
-        beyond_cap = set() if self._before else self._beyond_cap()
+        beyond_cap = self._beyond_cap()
         total = self._db.execute("SELECT count(*) FROM labels WHERE source >= ?", [self._since]).fetchone()[0]
         labelled = self._new_labels(documents)
         with progress.task("Encoding labelled mentions", total) as advance:
@@ -117,7 +130,7 @@ class Indexer:
                 for stored, label, site, weight in batch:
                     owners = label.source, label.entity, stored.number
                     id, span = stored.document.id, (label.start, label.end)
-                    if label.source in beyond_cap:
+                    if beyond_cap[label.source]:
                         continue
                     name, kind = read_name(site.wording.name), Kind.LABEL if label.gold else Kind.GUESS
                     self._entries.rows.append(Row(*owners, kind, weight * label.gold, name))
@@ -130,13 +143,14 @@ class Indexer:
                 full = self._views.full(sites) * np.array([[not self._manifest.two_towers], [True]])
                 self._add_contexts(contexts, self._views.cheap(sites), full)
                 advance(len(batch))
-                if len(self._entries.rows) >= SEGMENT_ROWS:
-                    self._flush()
+                if len(self._entries.rows) >= RUN_ROWS:
+                    self._encode_names()
+                    self._write_run()
 
     def _new_labels(self, documents: list[int]) -> Iterator[tuple[StoredDocument, Label, Site, float]]:
         """Pin each new label of a person's, and yield every new label with its site and its share of its span."""
         for stored in stored_documents(self._db, documents):
-            labels = [label for label in stored.labels if label.source >= self._since]
+            labels = [label for label in stored.labels if label.source >= self._since and not label.retired]
             id, text = stored.document.id, fingerprint(stored.document.text)
             self._entries.pins += [
                 Pin(label.source, label.entity, stored.number, text, label.start, label.end, id)
@@ -149,19 +163,25 @@ class Indexer:
             for label, site in zip(labels, sites, strict=True):
                 yield stored, label, site, 1 / sharing[label.start, label.end]
 
-    def _beyond_cap(self) -> set[int]:
-        """Choose the labels that a reproducible, uniform sample of each entity's leaves out.
+    def _beyond_cap(self) -> Array:
+        """Flag the labels that a reproducible, uniform sample of each entity's leaves out.
 
         A person's go last, and those that edits have added never do.
         """
-        cap, first_edit, left_out = self._edit.state.max_mentions, self._edit.state.first_edit, set[int]()
+        cap, first_edit, left_out = (
+            self._edit.state.max_mentions,
+            self._edit.state.first_edit,
+            np.zeros(self._edit.state.next_number, bool),
+        )
+        if self._since > 1:  # Only the first build's labels are ever left out.
+            return left_out
         crowded = "SELECT entity FROM labels WHERE entity != ? GROUP BY entity HAVING count(*) > ?"
         query = """SELECT labels.source, gold, id, start FROM labels JOIN documents ON document = number
             WHERE entity = ? AND labels.source < ? AND NOT correction"""
         for (entity,) in self._db.execute(crowded, [NIL, cap]).fetchall():
             labels = self._db.execute(query, [entity, first_edit])
             drawn = sorted((not gold, fingerprint(f"{start} {id}"), source) for source, gold, id, start in labels)
-            left_out.update(source for *_, source in drawn[cap:])
+            left_out[[source for *_, source in drawn[cap:]]] = True
         return left_out
 
     def _add_contexts(self, contexts: list[Context], cheap: Array, full: Array) -> None:
@@ -176,13 +196,12 @@ class Indexer:
             if (held := spoken.get(row.name.bag)) is None or ("," in held.text and "," not in row.name.text):
                 spoken[row.name.bag] = row.name
         self._entries.bags = list(spoken)
-        vectors = name_vectors(self._before, self._views, list(spoken.values()), "Encoding names")
+        known = Table([*(self._before.segments if self._before else ()), *self._edit.written()])
+        vectors = name_vectors(known, self._views, list(spoken.values()), "Encoding names")
         self._entries.name_vectors = bytearray(vectors.tobytes())
 
-    def _flush(self) -> None:
-        self._encode_names()
-        self._tries.append(key_trie(row.name.key for row in self._entries.rows))
-        self._edit.append(self._entries)
+    def _write_run(self) -> None:
+        self._edit.add_run(self._entries)
         self._entries = Entries()
 
 

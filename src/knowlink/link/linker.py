@@ -3,12 +3,14 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from itertools import tee
 from pathlib import Path
 from threading import Lock
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
@@ -17,22 +19,33 @@ from knowlink.data.documents import Candidate, Document, DocumentLike, Evidence,
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
 from knowlink.data.ids import Ids
+from knowlink.encode.devices import Device, check_device
 from knowlink.encode.encoder import Encoder
-from knowlink.formats import DocumentSource, EntitySource, documents_in
-from knowlink.formats.files import PathLike
+from knowlink.formats import DocumentSource, EntitySource, documents_in, output_format, write_documents
+from knowlink.formats.files import PathLike, is_replaceable
 from knowlink.formats.together import reading_together
-from knowlink.link import browsing, discovery, editing, neighbours
+from knowlink.link import browsing, building, discovery, editing, neighbours, resuming, updating
+from knowlink.link.building import Means
+from knowlink.link.cluster.jobs import Cluster
+from knowlink.link.columns import checksum
 from knowlink.link.doubts import Doubt, most_useful
 from knowlink.link.evaluation import Scorer, Seen
 from knowlink.link.fit.calibration import FEWEST_LABELS
 from knowlink.link.forecast import say_cost
 from knowlink.link.indexing import Indexer
-from knowlink.link.pipeline import Pipeline
+from knowlink.link.pipeline import Options, Pipeline
 from knowlink.link.rank.model import load_model
 from knowlink.link.store import folder
-from knowlink.link.store.database import FORMAT
-from knowlink.link.store.records import Changes, entity_ids, has_entity, stored_documents, stored_entities
+from knowlink.link.store.database import FORMAT, State
+from knowlink.link.store.edit import Edit
+from knowlink.link.store.entries import NIL
+from knowlink.link.store.generation import Description, Generation, Reader
+from knowlink.link.store.migration import migrate
+from knowlink.link.store.records import Changes
+from knowlink.link.store.snapshot import Search, exact_search
+from knowlink.link.store.stored import entity_ids, has_entity, stored_documents, stored_entities
 from knowlink.link.text.sites import Reading
+from knowlink.link.updating import Update
 from knowlink.link.views import Views
 
 MAX_CANDIDATES = 1000
@@ -51,6 +64,17 @@ def _check_count(count: int) -> None:
         raise InputError(f"the number of candidates must be from 1 to {MAX_CANDIDATES}, not {count}")
 
 
+def _options(
+    detect: bool = False,
+    exhaustive: bool = False,
+    types: str | Iterable[str] | None = None,
+    candidates: int = 10,
+    exact: bool = False,
+) -> Options:
+    _check_count(candidates)
+    return Options(detect, exhaustive, tuple(_listed(types)), candidates, exact)
+
+
 class Linker:
     """Links mentions to the entities of an index on disk.
 
@@ -58,18 +82,28 @@ class Linker:
     One linker may be shared between threads.
     """
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).expanduser()
-        self._reader = folder.Reader(self.path.resolve() if self.path.exists() else self.path)
+    def __init__(self, path: PathLike, *, device: Device = "cpu", ray: str | None = None) -> None:
+        # With Ray, the GPUs are the workers'.
+        self.path, self._device = Path(path).expanduser(), "cpu" if ray else device
+        migrate(place := self.path.resolve() if self.path.exists() else self.path)
+        self._reader = Reader(place)
         # SQLite would make this linker's writers take turns too, but by sleeping and trying again.
         self._lock, self._writer = Lock(), Lock()
         self._loaded: tuple[str, Views] | None = None
         self._views(self._latest())
+        self._cluster = Cluster(ray, device) if ray else None
 
     @classmethod
-    def open(cls, path: PathLike) -> Self:
-        """Open an index."""
-        return cls(path)
+    def open(cls, path: PathLike, *, device: Device = "cpu", ray: str | None = None) -> Self:
+        """Open an index.
+
+        Args:
+            path: The index's folder.
+            device: Where to encode and to search exactly: `cpu` or `cuda`.
+            ray: A Ray cluster's address, or `local`, to link streams and search exactly there. Every node must
+                see the index under the same path.
+        """
+        return cls(path, device=device, ray=ray)
 
     @classmethod
     def build(
@@ -85,8 +119,12 @@ class Linker:
         most_linked: int | None = None,
         new_ids: bool = False,
         overwrite: bool = False,
+        device: Device = "cpu",
+        ray: str | None = None,
     ) -> Self:
         """Build an index, and open it. Each source is a file, or an iterable of files, records or JSON objects.
+
+        After an interruption, the same call goes on without encoding anything again.
 
         Args:
             path: The index's folder.
@@ -99,18 +137,27 @@ class Linker:
             max_mentions: The most labelled mentions to index for one entity, as a reproducible sample.
             most_linked: Keep only so many entities: those with the most labels.
             new_ids: Go on even if hardly any of the corpus's ids is in the knowledge base.
-            overwrite: Replace an index that is already there, once the new one is whole.
+            overwrite: Replace an index that is already there, once the new one is whole; or an interrupted build
+                of other input.
+            device: Where to encode: `cpu` or `cuda`.
+            ray: A Ray cluster's address, or `local`, to encode there.
         """
         if max_mentions < 1:
             raise InputError(f"the cap on mentions per entity must be at least 1, not {max_mentions}")
         if most_linked is not None and most_linked < 1:
             raise InputError(f"the number of entities to keep must be at least 1, not {most_linked}")
-        inputs = reading_together(kb, corpus, lang, lambda forecast: say_cost(*forecast))
-        with folder.creating(Path(path).expanduser(), overwrite) as edit, inputs as (entities, documents):
+        with ExitStack() as stack:
+            edit = stack.enter_context(folder.creating(Path(path).expanduser(), overwrite))
+            cluster = stack.enter_context(closing(Cluster(ray, device))) if ray else None
+            check_device(here := "cpu" if ray else device)
+            inputs = stack.enter_context(reading_together(kb, corpus, lang, lambda forecast: say_cost(*forecast)))
             edit.state.lang, edit.state.max_mentions = lang, max_mentions
-            held_out = None if dev is None else documents_in(dev)
-            editing.fill(edit, entities, documents, held_out, encoder, most_linked, new_ids)
-        return cls(path)
+            held_out, means = (
+                None if dev is None else documents_in(dev),
+                Means(here, cluster.encode if cluster else None),
+            )
+            building.fill(edit, *inputs, held_out, encoder, most_linked, new_ids, overwrite, means)
+        return cls(path, device=here)
 
     def link(
         self,
@@ -120,6 +167,7 @@ class Linker:
         exhaustive: bool = False,
         types: str | Iterable[str] | None = None,
         candidates: int = 10,
+        exact: bool = False,
     ) -> Document:
         """Return a linked copy of a document, of its JSON object or of a bare text.
 
@@ -129,10 +177,11 @@ class Linker:
             exhaustive: Run the encoder over the context of every mention, not only of those in doubt.
             types: Answer only with entities that have one of these types.
             candidates: How many candidates to list for each mention.
+            exact: Compare with every vector of a large index, instead of searching its compressed form.
         """
-        return next(
-            self.link_many([document], detect=detect, exhaustive=exhaustive, types=types, candidates=candidates)
-        )
+        options = _options(detect, exhaustive, types, candidates, exact)
+        pipeline = self._pipeline(generation := self._latest(), options)
+        return next(pipeline.link_many(editing.admitted([as_document(document)], generation.state)))
 
     def link_many(
         self,
@@ -142,18 +191,37 @@ class Linker:
         exhaustive: bool = False,
         types: str | Iterable[str] | None = None,
         candidates: int = 10,
+        exact: bool = False,
     ) -> Iterator[Document]:
         """Link a stream lazily, in batches and in order, with the options of `link` and the same answers."""
         if isinstance(documents, str | dict | Document | Path):
             raise InputError("link_many takes many documents; use link for one, or read_documents for a file")
-        _check_count(candidates)
-        generation = self._latest()
-        snapshot = generation.snapshot.of_types(wanted) if (wanted := _listed(types)) else generation.snapshot
-        pipeline = Pipeline(
-            snapshot, self._views(generation), load_model(generation.model), detect, exhaustive, candidates
-        )
-        admitted = editing.admitted(map(as_document, documents), generation.state)
-        return pipeline.link_many(admitted, streaming=not isinstance(documents, Sequence))
+        state, link = self._linking(_options(detect, exhaustive, types, candidates, exact))
+        admitted = editing.admitted(map(as_document, documents), state)
+        return link(list(admitted) if isinstance(documents, Sequence) else admitted)
+
+    def link_into(
+        self,
+        output: PathLike,
+        documents: DocumentSource,
+        *,
+        format: str | None = None,
+        snippets: bool = False,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> int:
+        """Link documents into a file, and return how many. After an interruption, the same call goes on from there.
+
+        It refuses to if the index, the options or the finished input have changed, unless `overwrite` is set.
+        `format` and `snippets` are those of `write_documents`, and `options` those of `link`.
+        """
+        format, chosen = output_format(output, format, "documents"), _options(**options)
+        state, link = self._linking(chosen)
+        admitted = editing.admitted(documents_in(documents), state)
+        if not is_replaceable(output):
+            return write_documents(output, progress.tracked(link(admitted), "Linking"), snippets, format)
+        job = str(checksum(msgspec.json.encode([state, chosen, snippets])))
+        return resuming.link_into(Path(output), format, snippets, admitted, link, job, overwrite)
 
     def link_unseen(self, documents: Iterable[DocumentLike]) -> list[Document]:
         """Link documents, those that the index holds as if it did not: their own labels cannot be their answers.
@@ -181,17 +249,20 @@ class Linker:
         *,
         count: int = 10,
         per_entity: bool = True,
+        exact: bool = False,
     ) -> list[Candidate]:
         """Return the names, labelled mentions and descriptions nearest to a span, with cosines as their scores.
 
         The span is the whole text by default. With `per_entity`, each entity appears once, with its nearest row.
+        `exact` is as for `link`.
         """
         _check_count(count)
         generation, document = self._latest(), as_document(document)
         end = len(document.text) if end is None else end
         (document,) = editing.admitted([replace(document, mentions=[Mention(start, end)]).checked()], generation.state)
         (site,) = Reading(document.text, document.title).sites([(start, end, None)])
-        return neighbours.nearest(generation.snapshot, self._views(generation), site, count, per_entity)
+        pipeline = self._pipeline(generation, Options(exact=exact))
+        return neighbours.nearest(pipeline.snapshot, pipeline.views, site, count, per_entity)
 
     def discover(
         self,
@@ -267,6 +338,25 @@ class Linker:
             editing.remove(edit, before, views, _listed(entities), _listed(documents))
         return edit.records.changes
 
+    def update(self, kb: EntitySource, *, dry_run: bool = False, force: bool = False) -> Update:
+        """Take a whole new release of the knowledge base, and return what that changes. Only the changes are encoded.
+
+        An id that has become one of another entity's `alt_ids` takes its labels there. Any other that is gone is
+        retired. `dry_run` changes nothing, and `force` goes on even if most entities would be retired.
+        """
+        with self._editing() as (edit, before, views), reading_together(kb, None, edit.state.lang) as (release, _):
+            made = updating.update(edit, release, force)
+            if dry_run:
+                raise folder.Abandon
+            Indexer(edit, views, before.snapshot).run()
+            edit.compact_if_sparse()
+        return made
+
+    def compact(self) -> None:
+        """Merge the segments, which makes search quicker, and erase from the disk whatever has been removed."""
+        with self._editing() as (edit, _, _):
+            edit.compact()
+
     def calibrate(self, dev: DocumentSource | None = None) -> int:
         """Refit the probabilities and detection, and return on how many labels; too few leave the shipped model.
 
@@ -286,7 +376,7 @@ class Linker:
         Readers see the old index until the new one is whole.
         """
         with folder.editing(self._reader.folder) as edit:
-            editing.reencode(edit, encoder)
+            building.reencode(edit, encoder, Means(self._device, self._cluster.encode if self._cluster else None))
 
     def evaluate(self, gold: DocumentSource, *, detect: bool = False, exhaustive: bool = False) -> dict[str, Any]:
         """Link labelled documents, and return percentages, as docs/usage.md defines them.
@@ -385,19 +475,23 @@ class Linker:
             counts = {
                 name: db.execute(f"SELECT count(*) FROM {source}").fetchone()[0]
                 for name, source in {
-                    "entities": "entities",
+                    "entities": "entities WHERE NOT retired",
                     "documents": "documents",
                     "labels": "(SELECT DISTINCT document, start, end FROM labels)",
                     "dev_documents": "dev",
                 }.items()
             }
-        rows, contexts = snapshot.column("rows"), snapshot.contexts[snapshot.visible(snapshot.contexts)]
+        names = described = contexts = 0
+        for layer in snapshot.layers:
+            living, listed = layer.visible("contexts"), layer.segment["rows"]["document"] == NIL
+            names += int(np.count_nonzero(layer.visible("rows") & listed))
+            described += int(np.count_nonzero(living & (layer.segment["contexts"]["document"] == NIL)))
+            contexts += int(np.count_nonzero(living))
         manifest = self._views(generation).encoder.manifest
-        described = int((contexts["document"] == 0).sum())
         return counts | {
-            "names": int((snapshot.visible(rows) & (rows["document"] == 0)).sum()),
+            "names": names,
             "descriptions": described,
-            "indexed_mentions": 0 if state.two_towers else len(contexts) - described,
+            "indexed_mentions": 0 if state.two_towers else contexts - described,
             "max_mentions": state.max_mentions,
             "types": sorted(snapshot.types),
             "encoder": manifest.name,
@@ -405,7 +499,7 @@ class Linker:
             "detector": manifest.detector,
             "lang": "en" if state.english else state.lang,
             "calibrated_on": load_model(generation.model).examples,
-            "search": "compressed" if any(len(s.arrays["name_search"]) for s in snapshot.segments) else "exact",
+            "search": "compressed" if any(len(s.columns["names_search"]) for s in snapshot.segments) else "exact",
             "segments": len(state.segments),
             "bytes": sum(file.stat().st_size for file in self._reader.folder.rglob("*") if file.is_file()),
             "format": FORMAT,
@@ -415,6 +509,8 @@ class Linker:
     def close(self) -> None:
         """Let go of the index's files and the encoder's threads."""
         self._reader.close()
+        if self._cluster:
+            self._cluster.close()
         if self._loaded:
             self._loaded[1].encoder.close()
 
@@ -440,19 +536,35 @@ class Linker:
 
         return Ids(has, listed)
 
+    def _pipeline(self, generation: Generation, options: Options) -> Pipeline:
+        search: Search | None = partial(exact_search, device=self._device) if options.exact else None
+        if self._cluster and options.exact:
+            search = self._cluster.search(self._reader.folder, generation.state)
+        return Pipeline.of(generation, self._views(generation), options, search)
+
+    def _linking(self, options: Options) -> tuple[State, resuming.Link]:
+        """Return the newest generation's state, and what links a stream against it, here or on the cluster."""
+        with self._reader.reading() as (db, generation):
+            description = Description.read(db, generation.state) if self._cluster else None
+        pipeline = self._pipeline(generation, options)
+        if self._cluster and description:
+            return generation.state, partial(self._cluster.link_many, self._reader.folder, description, options)
+        return generation.state, pipeline.link_many
+
     @contextmanager
-    def _editing(self) -> Iterator[tuple[folder.Edit, folder.Generation, Views]]:
+    def _editing(self) -> Iterator[tuple[Edit, Generation, Views]]:
         with self._writer, folder.editing(self._reader.folder) as edit:
             before = self._latest()
             yield edit, before, self._views(before)
 
-    def _latest(self) -> folder.Generation:
+    def _latest(self) -> Generation:
         with self._reader.reading() as (_, generation):
             return generation
 
-    def _views(self, generation: folder.Generation) -> Views:
+    def _views(self, generation: Generation) -> Views:
         """Load the encoder, and again if the index has been rebuilt with another."""
         with self._lock:
             if not self._loaded or self._loaded[0] != generation.state.encoder:
-                self._loaded = generation.state.encoder, Views(Encoder(self._reader.folder / generation.state.encoder))
+                encoder = Encoder(self._reader.folder / generation.state.encoder, self._device)
+                self._loaded = generation.state.encoder, Views(encoder)
             return self._loaded[1]

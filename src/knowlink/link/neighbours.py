@@ -29,7 +29,7 @@ def nearest(snapshot: Snapshot, views: Views, site: Site, count: int, per_entity
         _, names, name_cosines = snapshot.nearest_names(name, width)
         _, ids, context_cosines = snapshot.nearest_contexts(span, width)
         owners, row_ids, rows = snapshot.rows_of(names)
-        listed, contexts = rows["kind"] <= Kind.ALIAS, snapshot.contexts[ids]
+        listed, contexts = rows["kind"] <= Kind.ALIAS, snapshot.take("contexts", ids)
         alive = snapshot.visible(contexts) & (contexts["entity"] != NIL)
         entities = np.concatenate([rows["entity"][listed], contexts["entity"][alive]])
         cosines = np.concatenate([name_cosines[owners[listed]], context_cosines[alive]])

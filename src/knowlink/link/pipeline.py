@@ -5,18 +5,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 
 from knowlink.data.documents import MACHINE, Candidate, Document, Evidence, Mention, fingerprint
+from knowlink.data.errors import InputError
 from knowlink.link.detection import detect
 from knowlink.link.rank.answers import DECIMALS, Answer, answer, identities
-from knowlink.link.rank.model import Model
+from knowlink.link.rank.model import Model, load_model
 from knowlink.link.rank.stages import CANDIDATES, Batch
 from knowlink.link.store.entries import NIL
-from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.store.generation import Generation
+from knowlink.link.store.snapshot import Search, Snapshot
 from knowlink.link.tagging import Span
 from knowlink.link.text.sites import Reading, Site
 from knowlink.link.threads import serial_blas
@@ -51,8 +53,39 @@ def batches(
     return (Batch(snapshot, views, batch, count) for batch in batched(passages, len, _SITES_A_BATCH))
 
 
-def _size(document: Document) -> int:
-    return len(document.text) + _DOCUMENT_OVERHEAD
+def in_batches(documents: Iterable[Document], streaming: bool = False) -> Iterator[list[Document]]:
+    """Gather documents. If they are `streaming`, the first goes alone."""
+    first = 1 if streaming else None
+    return batched(documents, lambda each: len(each.text) + _DOCUMENT_OVERHEAD, _CHARACTERS_A_BATCH, first)
+
+
+class Until:
+    """The documents before a bad one, whose error waits until they have been answered."""
+
+    def __init__(self, documents: Iterable[Document]) -> None:
+        self._documents = documents
+        self._error: InputError | None = None
+
+    def __iter__(self) -> Iterator[Document]:
+        try:
+            yield from self._documents
+        except InputError as error:
+            self._error = error
+
+    def finish(self) -> None:
+        """Raise the error, if there was one."""
+        if self._error:
+            raise self._error
+
+
+class Options(NamedTuple):
+    """The options of `Linker.link`."""
+
+    detect: bool = False
+    exhaustive: bool = False
+    types: tuple[str, ...] = ()
+    candidates: int = CANDIDATES
+    exact: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,21 +99,29 @@ class Pipeline:
     exhaustive: bool = False
     candidates: int = CANDIDATES
 
-    def link_many(self, documents: Iterable[Document], streaming: bool = False) -> Iterator[Document]:
+    @classmethod
+    def of(cls, generation: Generation, views: Views, options: Options, search: Search | None = None) -> Self:
+        """Set up a call, perhaps with a `search` of its own."""
+        snapshot = generation.snapshot.of_types(options.types) if options.types else generation.snapshot
+        snapshot, model = snapshot.searched_by(search) if search else snapshot, load_model(generation.model)
+        return cls(snapshot, views, model, options.detect, options.exhaustive, options.candidates)
+
+    def link_many(self, documents: Iterable[Document]) -> Iterator[Document]:
         """Link documents lazily, in order.
 
         Two batches are under way at once, so that one's Python runs while the other waits for the encoder.
-        If they are `streaming`, the first is one document, so that answers start to come at once.
+        Of a stream, the first is one document, so that answers start to come at once.
         """
         under_way: deque[Future[list[Document]]] = deque()
-        gathered = batched(documents, _size, _CHARACTERS_A_BATCH, first=1 if streaming else None)
+        streaming, documents = not isinstance(documents, Sequence), Until(documents)
         with ThreadPoolExecutor(_BATCHES_AT_ONCE, "knowlink-batch") as pool:
-            for number, batch in enumerate(gathered):
+            for number, batch in enumerate(in_batches(documents, streaming)):
                 under_way.append(pool.submit(self._link_batch, batch))
                 if (streaming and number == 1) or len(under_way) > _BATCHES_AT_ONCE:
                     yield from under_way.popleft().result()
             while under_way:
                 yield from under_way.popleft().result()
+        documents.finish()
 
     def _link_batch(self, documents: list[Document]) -> list[Document]:
         with serial_blas():

@@ -9,10 +9,11 @@ from fastapi.responses import StreamingResponse
 from knowlink.data.documents import Candidate, Document, Evidence, Mention
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
+from knowlink.link.pipeline import Options
 from knowlink.link.store.records import Changes
 from knowlink.serve import bodies
 from knowlink.serve.bodies import described, document_of, documents_of, parsed, reply
-from knowlink.serve.desk import MOST_CANDIDATES, Desk, Options
+from knowlink.serve.desk import MOST_CANDIDATES, Desk
 from knowlink.serve.downloads import Format, download
 
 Count = Annotated[int, Query(ge=1, le=MOST_CANDIDATES)]

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 
 from knowlink.data.documents import Document
 from knowlink.link.linker import Linker
+from knowlink.link.pipeline import Options
 
 T = TypeVar("T")
 
@@ -22,15 +23,6 @@ _BATCHES_AT_ONCE = 2
 # A request that costs more than this goes alone, so that it holds up no small one.
 _SMALL = 20_000
 _REQUESTS_A_BATCH = 64
-
-
-class Options(NamedTuple):
-    """The options of `Linker.link`."""
-
-    detect: bool = False
-    exhaustive: bool = False
-    types: tuple[str, ...] = ()
-    candidates: int = 10
 
 
 class _Request(NamedTuple):

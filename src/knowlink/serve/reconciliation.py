@@ -14,9 +14,10 @@ from fastapi.responses import HTMLResponse
 from knowlink.data.documents import Document, Mention
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
+from knowlink.link.pipeline import Options
 from knowlink.serve.api import known
 from knowlink.serve.bodies import described, reply
-from knowlink.serve.desk import MOST_CANDIDATES, Desk, Options
+from knowlink.serve.desk import MOST_CANDIDATES, Desk
 from knowlink.serve.guards import RECONCILE, Policy
 
 SURE = 0.9

@@ -20,9 +20,10 @@ from knowlink.data.errors import InputError
 from knowlink.formats import read_documents
 from knowlink.formats.files import reading
 from knowlink.link.doubts import Doubt
+from knowlink.link.pipeline import Options
 from knowlink.serve import bodies
 from knowlink.serve.bodies import described, document_of, documents_of, parsed, reply
-from knowlink.serve.desk import Desk, Options
+from knowlink.serve.desk import Desk
 from knowlink.serve.downloads import Format, download
 from knowlink.serve.guards import Policy
 

@@ -9,6 +9,7 @@ import numpy as np
 from knowlink.data import progress
 from knowlink.data.arrays import Array, Runs, matching
 from knowlink.link.pipeline import batched
+from knowlink.link.columns import Column
 from knowlink.link.search.ngrams import build_ngrams, search_ngrams
 from knowlink.link.text.names import Name, read_name
 from knowlink.train.material import Material
@@ -52,5 +53,5 @@ class Lexicon:
         return np.unique(np.concatenate([np.empty(0, np.int64), *found]))
 
     @cached_property
-    def _ngrams(self) -> dict[str, Array]:
-        return build_ngrams([name.bag for name in self.names])
+    def _ngrams(self) -> dict[str, Column]:
+        return {name: Column(array) for name, array in build_ngrams([[name.bag for name in self.names]]).items()}

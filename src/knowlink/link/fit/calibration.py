@@ -15,8 +15,8 @@ from knowlink.link.fit.ranking import Effort, fit_ranking
 from knowlink.link.rank.model import Model, load_model
 from knowlink.link.rank.stages import LOCAL_SIGNALS
 from knowlink.link.store.entries import NIL
-from knowlink.link.store.records import dev_documents, stored_documents
 from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.store.stored import dev_documents, stored_documents
 from knowlink.link.views import Views
 
 FEWEST_LABELS = 50

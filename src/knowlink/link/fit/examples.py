@@ -3,6 +3,7 @@
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -73,7 +74,7 @@ class Examples(NamedTuple):
 
 def entity_numbers(db: sqlite3.Connection, ids: Iterable[str]) -> dict[str, int]:
     """Return the numbers of those ids that the index has."""
-    query = "SELECT id, number FROM entities WHERE id = ?"
+    query = "SELECT id, number FROM entities WHERE id = ? AND NOT retired"
     return dict(row for id in set(ids) for row in db.execute(query, [id]))
 
 
@@ -82,12 +83,9 @@ def gather(
 ) -> Iterator[Examples]:
     """Rank the documents' mentions, and mark which outcomes are right given what the snapshot can know."""
     numbers = entity_numbers(db, (id for document in documents for m in document.mentions or () for id in m.ids))
-    listed = snapshot.take("entity_name_counts", snapshot.entity_ids[list(numbers.values())]) > 0
-    known = {
-        id: number
-        for (id, number), in_knowledge_base in zip(numbers.items(), listed, strict=True)
-        if not snapshot.hidden[number] and (in_knowledge_base or snapshot.label_counts[number])
-    }
+    each = np.array(list(numbers.values()), np.int64)
+    listed = snapshot.take("entity_name_counts", snapshot.entity_ids(each)) > 0
+    known = dict(compress(numbers.items(), ~snapshot.hidden[each] & (listed | (snapshot.label_counts(each) > 0))))
     sites: list[list[Site]] = []
     golds: list[list[int]] = []
     counts: list[tuple[float, float]] = []

@@ -62,14 +62,16 @@ def _answers(snapshot: Snapshot, outcomes: Outcomes, chances: Array, count: int,
 
 def identities(snapshot: Snapshot, entities: Array) -> tuple[list[str], list[str]]:
     """Return some entities' ids and names."""
-    places = snapshot.entity_ids[entities]
+    places = snapshot.entity_ids(entities)
     return snapshot.strings("entity_ids", places), snapshot.strings("entity_names", places)
 
 
 def candidates(snapshot: Snapshot, entities: Array, scores: Array, rows: Array, contexts: Array) -> list[Candidate]:
     """Make candidates, whose evidence is a context where that is not -1, and otherwise what their row comes from."""
-    contexts = contexts.copy()
-    contexts[contexts < 0] = snapshot.label_of(rows[contexts < 0])
+    contexts, named = contexts.copy(), np.flatnonzero(contexts < 0)
+    found = snapshot.take("rows", rows[named])
+    labelled = found["document"] != NIL
+    contexts[named[labelled]] = snapshot.contexts_of(found["source"][labelled])
     quoted = contexts >= 0
     distinct, inverse = np.unique(np.where(quoted, -1 - contexts, rows), return_inverse=True)
     evidence = _context_evidence(snapshot, -1 - distinct[distinct < 0])
@@ -82,7 +84,8 @@ def _context_evidence(snapshot: Snapshot, ids: Array) -> list[Evidence]:
     texts, documents, sentences = (
         snapshot.strings(f"context_{name}", ids) for name in ("texts", "documents", "sentences")
     )
-    starts, ends = snapshot.contexts["start"][ids].tolist(), snapshot.contexts["end"][ids].tolist()
+    contexts = snapshot.take("contexts", ids)
+    starts, ends = contexts["start"].tolist(), contexts["end"].tolist()
     return [
         Evidence("mention", text, document, start, end, sentence) if document else Evidence("description", text)
         for text, document, start, end, sentence in zip(texts, documents, starts, ends, sentences, strict=True)

@@ -1,5 +1,6 @@
 """Stages 2 and 3: compare a mention's surroundings with each candidate's labelled mentions and description."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -37,9 +38,9 @@ class Likeness(NamedTuple):
 
 def compare(snapshot: Snapshot, column: str, vectors: Array, site: Array, group: Array, bag: Array) -> Likeness:
     """Compare `vectors[site]` (2, width) with the vectors in `column` of each `context_group`'s newest contexts."""
-    keys, ids = snapshot.context_groups
-    firsts = np.searchsorted(keys, group)
-    counts = np.minimum(np.searchsorted(keys, group, "right") - firsts, _NEWEST_CONTEXTS)
+    keys, ids = snapshot.newest_contexts(np.unique(group), _NEWEST_CONTEXTS)
+    firsts, bags = np.searchsorted(keys, group), snapshot.take("contexts", ids)["bag"]
+    counts = np.searchsorted(keys, group, "right") - firsts
     size = len(group)
     likeness = Likeness(
         counts, np.zeros((size, 2)), np.zeros((size, 2)), np.zeros(size), np.zeros(size), np.full(size, -1)
@@ -47,27 +48,31 @@ def compare(snapshot: Snapshot, column: str, vectors: Array, site: Array, group:
     order = np.flatnonzero(counts)
     order = order[np.argsort(firsts[order], kind="stable")]
     wide, scale = widen(vectors)
+
+    def read(places: Array) -> Array:
+        return snapshot.take(column, ids[places])
+
     for part in np.split(order, Runs(np.cumsum(counts[order]) // _SCORES_AT_ONCE).first)[1:]:
         owners, members = expand(firsts[part], counts[part])
-        cosines, likeness.coherence[part] = _cosines(snapshot, column, wide, site[part], firsts[part], counts[part])
+        cosines, likeness.coherence[part] = _cosines(read, wide, site[part], firsts[part], counts[part])
         cosines *= scale[site[part]].T[:, owners]
         starts = offsets(counts[part])[:-1]
         best = np.maximum.reduceat(cosines, starts, axis=1)
         likeness.best[part] = best.T
         likeness.mean[part] = np.stack([np.bincount(owners, each) for each in cosines], 1) / counts[part, None]
         likeness.vote[part] = np.bincount(owners, np.exp((cosines[0] - best[0][owners]) / _VOTE_TEMPERATURE))
-        same_name = snapshot.contexts["bag"][ids[members]] == bag[part][owners]
+        same_name = bags[members] == bag[part][owners]
         likeness.nearest[part] = ids[members[Runs(owners).argmax(cosines[0] + cosines[1] + 4 * same_name)]]
     return likeness
 
 
 def _cosines(
-    snapshot: Snapshot, column: str, wide: Array, site: Array, firsts: Array, counts: Array
+    read: Callable[[Array], Array], wide: Array, site: Array, firsts: Array, counts: Array
 ) -> tuple[Array, Array]:
     """Return (2, pairs) products scaled on the contexts' side, by one matrix product a group; and each coherence."""
     groups = Runs(firsts)
     sizes = counts[groups.first]
-    theirs, scale = widen(snapshot.take(column, snapshot.context_groups[1][expand(firsts[groups.first], sizes)[1]]))
+    theirs, scale = widen(read(expand(firsts[groups.first], sizes)[1]))
     products, bounds, context_bounds = np.empty((2, counts.sum()), np.float32), offsets(counts), offsets(sizes)
     totals = csr_array((scale[:, 1], 2 * np.arange(len(scale)) + 1, context_bounds), (len(sizes), 2 * len(scale)))
     lengths = np.square(totals @ theirs.reshape(2 * len(scale), theirs.shape[2])).sum(axis=1)

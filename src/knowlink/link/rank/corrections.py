@@ -10,7 +10,7 @@ from knowlink.data.arrays import Array, Runs, matching
 from knowlink.encode.vectors import paired_cosines
 from knowlink.link.rank.network import sigmoid
 from knowlink.link.rank.stages import Batch, Outcomes
-from knowlink.link.store.entries import NIL
+from knowlink.link.store.entries import Kind
 
 # Paraphrases lie above this likeness, and most sentences that merely share the name below it.
 _LEAST_LIKENESS = 0.3
@@ -20,26 +20,23 @@ _MOST_WEIGHT = 0.9
 
 def corrected_sites(batch: Batch) -> Array:
     """Say which sites have a name that has been corrected."""
-    contexts = batch.snapshot.contexts
-    corrections = contexts[np.flatnonzero(contexts["correction"])]
-    return np.isin(batch.queries.hashes, corrections["bag"][batch.snapshot.visible(corrections)])[batch.query_of]
+    corrected = np.concatenate([layer.corrected_bags for layer in batch.snapshot.layers])
+    return np.isin(batch.queries.hashes, corrected)[batch.query_of]
 
 
-def _witnesses(batch: Batch, chosen: Array, outcomes: Outcomes) -> tuple[Array, Array]:
-    """Pair each chosen site's place with its name's labels and its namesakes' descriptions, the newest first."""
-    contexts, bags = batch.snapshot.contexts, batch.queries.hashes[batch.query_of[chosen]]
-    trusted = batch.snapshot.context_groups[1]
-    labels = trusted[np.isin(contexts["bag"][trusted], bags)]
-    labels = labels[np.argsort(contexts["bag"][labels])]
-    sites, members = matching(contexts["bag"][labels], bags)
+def _witnesses(batch: Batch, chosen: Array) -> tuple[Array, Array, Array]:
+    """Pair each chosen site's place with its name's labels and its namesakes' descriptions, the newest first.
 
-    descriptions = trusted[contexts["document"][trusted] == NIL]
-    namesakes = np.flatnonzero(outcomes.signals["exact"] & np.isin(outcomes.site, chosen))
-    owners, described = matching(contexts["entity"][descriptions], outcomes.entity[namesakes])
-    sites = np.concatenate([sites, np.searchsorted(chosen, outcomes.site[namesakes[owners]])])
-    ids = np.concatenate([labels[members], descriptions[described]])
-    order = np.lexsort((-contexts["source"][ids], sites))
-    return sites[order], ids[order]
+    Returns:
+        The places, the contexts' ids and the contexts.
+    """
+    snapshot = batch.snapshot
+    asked, names = snapshot.find("name_hashes", batch.queries.hashes[batch.query_of[chosen]])
+    owners, _, rows = snapshot.rows_of(names)
+    ids = snapshot.contexts_of(rows["source"])
+    kept = np.flatnonzero((ids >= 0) & (rows["kind"] <= Kind.LABEL))
+    kept = kept[np.lexsort((-rows["source"][kept], asked[owners[kept]]))]
+    return asked[owners[kept]], ids[kept], snapshot.take("contexts", ids[kept])
 
 
 def _likeness(batch: Batch, chosen: Array, sites: Array, ids: Array) -> Array:
@@ -59,8 +56,8 @@ def _likeness(batch: Batch, chosen: Array, sites: Array, ids: Array) -> Array:
 
 def follow_corrections(batch: Batch, chosen: Array, outcomes: Outcomes, chances: Array) -> None:
     """Move probability to the entity of the nearest correction, in place, and make that the evidence."""
-    sites, ids = _witnesses(batch, chosen, outcomes)
-    found, likeness, by_site = batch.snapshot.contexts[ids], _likeness(batch, chosen, sites, ids), Runs(sites)
+    sites, ids, found = _witnesses(batch, chosen)
+    likeness, by_site = _likeness(batch, chosen, sites, ids), Runs(sites)
 
     nearest = by_site.argmax(np.where(found["correction"], likeness, -1))
     disagrees = found["entity"] != found["entity"][nearest][by_site.of]

@@ -10,8 +10,10 @@ from rapidfuzz.process import cpdist
 from knowlink.data.arrays import Array, Runs
 from knowlink.encode.vectors import paired_cosines
 from knowlink.link.rank.senses import Senses
+from knowlink.link.search.exact import Hits
 from knowlink.link.store.entries import NIL
-from knowlink.link.store.snapshot import Hits, Snapshot
+from knowlink.link.store.snapshot import Snapshot
+from knowlink.link.store.table import Table
 from knowlink.link.text.names import Name, read_name, spoken
 from knowlink.link.text.sites import Site, Wording
 from knowlink.link.views import Views
@@ -50,13 +52,13 @@ class NameHits(NamedTuple):
         return NameHits(*(column[places] for column in self))
 
 
-def name_vectors(snapshot: Snapshot | None, views: Views, names: list[Name], task: str | None = None) -> Array:
+def name_vectors(table: Table, views: Views, names: list[Name], task: str | None = None) -> Array:
     """Return the names' vectors, encoding only those whose bag the index does not have."""
     vectors = np.zeros((len(names), views.encoder.manifest.size("name")), np.int8)
     new = np.ones(len(names), bool)
-    if snapshot:
-        owners, known = snapshot.find("name_hashes", np.array([name.hash for name in names], np.int64))
-        vectors[owners], new[owners] = snapshot.take("name_vectors", known), False
+    if table.segments:
+        owners, known = table.find("name_hashes", np.array([name.hash for name in names], np.int64))
+        vectors[owners], new[owners] = table.take("name_vectors", known), False
     texts = [spoken(names[n], views.encoder.cased) for n in np.flatnonzero(new)]
     vectors[new] = views.names(texts, task)
     return vectors

@@ -10,7 +10,7 @@ from knowlink.data.arrays import Array, Runs, best_of_groups, expand
 from knowlink.link.rank.retrieval import NO_SECOND_NAME, NameHits, Queries
 from knowlink.link.rank.senses import Senses
 from knowlink.link.store.entries import NIL
-from knowlink.link.store.segment import spellings
+from knowlink.link.store.layout import spellings
 from knowlink.link.store.snapshot import Snapshot
 
 # The outcome that the right entity is in the index, but not among the candidates.
@@ -199,11 +199,11 @@ def _exactness_signals(snapshot: Snapshot, queries: Queries, senses: Senses, lin
 
 def _entity_signals(snapshot: Snapshot, entities: Array) -> Signals:
     real, names = entities != NIL, np.zeros(len(entities))
-    names[real] = snapshot.take("entity_name_counts", snapshot.entity_ids[entities[real]])
+    names[real] = snapshot.take("entity_name_counts", snapshot.entity_ids(entities[real]))
     # A corpus that never labels a type says that its entities are seldom meant.
     type_share = (snapshot.type_labels + 10) / (snapshot.type_labels.max() + 10)
     return {
-        "entity_labels": np.log1p(snapshot.label_counts[entities] * real) / 2,
+        "entity_labels": np.log1p(snapshot.label_counts(entities) * real) / 2,
         "entity_names": np.log1p(names) / 2,
         "type_share": np.log(type_share[snapshot.type_set_of(entities)]) * real / 4,
     }

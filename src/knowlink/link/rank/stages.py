@@ -23,7 +23,8 @@ from knowlink.link.rank.retrieval import (
 )
 from knowlink.link.rank.shortlist import OTHER, Shortlist, Signals, shortlist
 from knowlink.link.store.entries import NIL
-from knowlink.link.store.snapshot import Snapshot, context_group
+from knowlink.link.store.segment import context_group
+from knowlink.link.store.snapshot import Snapshot
 from knowlink.link.text.sites import Site
 from knowlink.link.views import Views
 
@@ -73,7 +74,7 @@ class Batch:
     @property
     def has_full_context(self) -> bool:
         """Whether the encoder and the index have anything for stage 3 to compare."""
-        return bool(self.views.encoder.manifest.context_size and len(self.snapshot.context_groups[1]))
+        return bool(self.views.encoder.manifest.context_size and self.snapshot.has_contexts)
 
     def quick(self) -> Outcomes:
         """Stages 1 and 2, for every site."""
@@ -106,7 +107,7 @@ class Batch:
     def _retrieve_by_context(self, chosen: Array, queries: Queries, spans: Array) -> tuple[NameHits, Array]:
         """Return the sites' own hits with the names of their nearest contexts, and the pairs that must be kept."""
         asked, ids, cosines = self.snapshot.nearest_contexts(spans, _CONTEXT_HITS)
-        contexts = self.snapshot.contexts[ids]
+        contexts = self.snapshot.take("contexts", ids)
         alive = np.flatnonzero(self.snapshot.trusted(contexts) & (contexts["entity"] != NIL))
         pairs, firsts = np.unique(asked[alive] << 32 | contexts["entity"][alive], return_index=True)
         best = best_of_groups(pairs >> 32, cosines[alive[firsts]], _ENTITIES_BY_CONTEXT)

@@ -1,10 +1,11 @@
 """Find names that are spelled alike, through an inverted index of character trigrams."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from knowlink.data.arrays import Array, Runs, best_of_groups, expand, offsets
+from knowlink.link.columns import Column
 
 # A query reads its rarest trigrams first, up to a number of postings that grows with the root of the index's size.
 _POSTINGS_A_ROOT = 4
@@ -26,23 +27,33 @@ def _trigrams(texts: Sequence[str]) -> tuple[Array, Array]:
     return (pairs >> np.uint64(32)).astype(np.uint32), pairs.astype(np.int32)
 
 
-def build_ngrams(texts: Sequence[str]) -> dict[str, Array]:
-    """Return the arrays that `search_ngrams` needs."""
-    grams, postings = _trigrams(texts)
-    firsts = Runs(grams).first
-    return {
-        "grams": grams[firsts],
-        "gram_bounds": np.append(firsts, len(grams)),
-        "gram_postings": postings,
-        "gram_counts": np.bincount(postings, minlength=len(texts)).astype(np.int16),
-    }
+def build_ngrams(pieces: Iterable[Sequence[str]]) -> dict[str, Array]:
+    """Return the arrays that `search_ngrams` needs, for texts that come in pieces."""
+    parts, sizes, done = [], [np.empty(0, np.int16)], 0
+    for texts in pieces:
+        grams, postings = _trigrams(texts)
+        firsts = Runs(grams).first
+        parts.append((grams[firsts], np.diff(firsts, append=len(grams)), postings + np.int32(done)))
+        sizes.append(np.bincount(postings, minlength=len(texts)).astype(np.int16))
+        done += len(texts)
+    known = np.unique(np.concatenate([np.empty(0, np.uint32), *(grams for grams, _, _ in parts)]))
+    counts = np.zeros(len(known), np.int64)
+    for grams, lengths, _ in parts:
+        counts[np.searchsorted(known, grams)] += lengths
+    bounds = offsets(counts)
+    every, free = np.empty(bounds[-1], np.int32), bounds[:-1].copy()
+    for grams, lengths, postings in parts:
+        slots = np.searchsorted(known, grams)
+        every[expand(free[slots], lengths)[1]] = postings
+        free[slots] += lengths
+    return {"grams": known, "gram_bounds": bounds, "gram_postings": every, "gram_counts": np.concatenate(sizes)}
 
 
 def search_ngrams(
-    arrays: dict[str, Array], texts: Sequence[str], count: int, allowed: Array | None = None
+    columns: Mapping[str, Column], texts: Sequence[str], count: int, allowed: Array | None = None
 ) -> tuple[Array, Array, Array]:
     """Return each text's `count` nearest names, as (text number, name, Dice score over the trigrams read)."""
-    known, bounds = arrays["grams"], arrays["gram_bounds"]
+    known, bounds, name_sizes = (columns[name].whole for name in ("grams", "gram_bounds", "gram_counts"))
     if not len(known) or not texts:
         return np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
     grams, queries = _trigrams(texts)
@@ -55,10 +66,10 @@ def search_ngrams(
     order = np.lexsort((lengths, queries))
     queries, firsts, lengths = queries[order], firsts[order], lengths[order]
     runs, before = Runs(queries), offsets(lengths)[:-1]
-    budget = max(_LEAST_POSTINGS, int(_POSTINGS_A_ROOT * len(arrays["gram_counts"]) ** 0.5))
+    budget = max(_LEAST_POSTINGS, int(_POSTINGS_A_ROOT * len(name_sizes) ** 0.5))
     read = before - before[runs.first][runs.of] < budget
-    owners, members = expand(firsts[read], np.minimum(lengths[read], 2 * budget))
-    pairs = np.sort(queries[read][owners] << 32 | arrays["gram_postings"][members])
+    lengths = np.minimum(lengths[read], 2 * budget)
+    pairs = np.sort(np.repeat(queries[read], lengths) << 32 | columns["gram_postings"].runs(firsts[read], lengths))
     if allowed is not None:
         pairs = pairs[allowed[pairs & 0xFFFFFFFF]]
 
@@ -68,6 +79,6 @@ def search_ngrams(
     # Most names share one stray trigram; dropping those well behind the best saves sorting them.
     runs = Runs(queries)
     close = np.flatnonzero(2 * shared > runs.max(shared)[runs.of])
-    scores = 2 * shared[close] / (sizes[queries[close]] + arrays["gram_counts"][names[close]])
+    scores = 2 * shared[close] / (sizes[queries[close]] + name_sizes[names[close]])
     best = best_of_groups(queries[close], scores, count)
     return queries[close[best]], names[close[best]], scores[best]

@@ -1,20 +1,24 @@
 """Nearest vectors: exact for few, FAISS's compressed search with exact re-ranking for many."""
 
 from functools import cached_property
+from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from knowlink.data.arrays import Array, best_of_groups
+from knowlink.data.arrays import Array, Runs
 from knowlink.encode.vectors import paired_cosines, widen
+from knowlink.link.columns import Column
+from knowlink.link.search.exact import Hits, Rows, best_hits, exact_nearest, nearest_among
 
 EXACT_LIMIT = 16_384
 
-_SCORES_AT_ONCE = 2**21
-_ROWS_AT_ONCE = 2**15
+_ROWS_AT_ONCE = 2**13
 _DIMENSIONS_A_CODE = 4
-_SHORTLIST = 1.35
-_LEAST_PROBES = 32
+# Each vector takes 56 bytes of memory for each list that it is in.
+_MOST_IN_TWO_LISTS = 2**21
+_SHORTLIST = 2.5
+_PROBES = 16, 32
 
 
 def _for_faiss(codes: Array, unit: bool) -> Array:
@@ -22,11 +26,24 @@ def _for_faiss(codes: Array, unit: bool) -> Array:
     return np.pad(wide * scale[:, None] if unit else wide, ((0, 0), (0, -codes.shape[1] % _DIMENSIONS_A_CODE)))
 
 
-def compress(codes: Array) -> Array:
+def _second_lists(scores: Array, firsts: Array, overlaps: Array) -> Array:
+    """Choose a near centroid that errs in another direction than the first (SOAR; Sun et al., NeurIPS 2023).
+
+    `scores` are the products of unit vectors and centroids, and `overlaps` those among the centroids.
+    """
+    each = np.arange(len(scores))
+    fit = scores[each, firsts][:, None]
+    losses = np.square(1 - fit**2 - scores + fit * overlaps[firsts]) / (1 + 1e-6 - fit**2) - 2 * scores
+    losses[each, firsts] = np.inf
+    return losses.argmin(axis=1)
+
+
+def compress(codes: Column) -> Array:
     """Return a serialised FAISS index of the codes, or nothing if exact search is quick enough."""
-    if len(codes) <= EXACT_LIMIT or not codes.size:
+    if len(codes) <= EXACT_LIMIT or not codes.shape[1]:
         return np.empty(0, np.uint8)
     import faiss  # Slow to import, and small indexes never need it.
+    from faiss.contrib.ivf_tools import add_preassigned
 
     lists = int(len(codes) ** 0.5)
     sample = _for_faiss(codes[np.sort(np.random.default_rng(0).choice(len(codes), 64 * lists, replace=False))], True)
@@ -36,70 +53,78 @@ def compress(codes: Array) -> Array:
     # Whole-number centroids score whole-number queries exactly, so a query probes the same lists in any batch.
     centroids = faiss.IndexFlatIP(width)
     centroids.add(np.rint(clusters.centroids * 1024))
-    index = faiss.IndexIVFPQFastScan(
-        centroids, width, lists, width // _DIMENSIONS_A_CODE, 4, faiss.METRIC_INNER_PRODUCT
-    )
+    index = faiss.IndexIVFPQ(centroids, width, lists, width // _DIMENSIONS_A_CODE, 4, faiss.METRIC_INNER_PRODUCT)
     index.by_residual = False
     index.train(sample)
+
+    # The vectors that lie farthest from their centroid are those that a search misses, so they go in a second list.
+    share, overlaps = _MOST_IN_TWO_LISTS / len(codes), clusters.centroids @ clusters.centroids.T
+    far = np.quantile(clusters.assign(sample)[0], share) if share < 1 else np.inf
     for first in range(0, len(codes), _ROWS_AT_ONCE):
-        index.add(_for_faiss(codes[first : first + _ROWS_AT_ONCE], True))
+        vectors = _for_faiss(codes.between(first, first + _ROWS_AT_ONCE), True)
+        scores, ids = vectors @ clusters.centroids.T, np.arange(first, first + len(vectors))
+        nearest, twice = scores.argmax(axis=1), np.flatnonzero(scores.max(axis=1) < far)
+        seconds, places = _second_lists(scores[twice], nearest[twice], overlaps), np.append(ids - first, twice)
+        ids = ids[places]
+        add_preassigned(index, vectors[places], np.append(nearest, seconds), ids)
+    index = faiss.IndexIVFPQFastScan(index)
     return faiss.serialize_index(index)
 
 
 class VectorSearch:
     """Searches `codes` (rows, width), through what `compress` made of them."""
 
-    def __init__(self, codes: Array, compressed: Array) -> None:
-        self._codes, self._compressed = codes, compressed
+    def __init__(self, codes: Column, compressed: Column) -> None:
+        self.codes, self._compressed, self._lock = codes, compressed, Lock()
+        self._loaded: Any = None
         if len(compressed):
             import faiss  # noqa: F401  (so that the first search does not wait for it)
 
-    def nearest(self, queries: Array, count: int, allowed: Array | None = None) -> tuple[Array, Array, Array]:
-        """Return each query's `count` nearest allowed rows, as (query, row, cosine); ties go to the lower row."""
-        rows = len(self._codes) if allowed is None else int(np.count_nonzero(allowed))
+    def nearest(self, queries: Array, count: int, allowed: Array | None = None) -> Hits:
+        """Return each query's `count` nearest allowed rows; ties go to the lower row."""
+        rows = len(self.codes) if allowed is None else int(np.count_nonzero(allowed))
         if not rows or not queries.size:
-            return np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32)
-        if len(self._compressed) and rows > EXACT_LIMIT:
-            owners, found = self._shortlist(queries, min(rows, int(count * _SHORTLIST)), allowed, rows)
-            cosines = paired_cosines(queries, owners, self._codes, found)
-        else:
-            owners, found, cosines = self._exact(queries, min(rows, count), allowed)
-        best = best_of_groups(owners, cosines, count)
-        return owners[best], found[best], cosines[best]
+            return best_hits([], count)
+        if not len(self._compressed) or rows <= EXACT_LIMIT:
+            if allowed is not None:
+                return exact_nearest(self.codes, queries, count, allowed)
+            return best_hits(nearest_among(self._all, queries, count), count)
+        owners, found = self._shortlist(queries, min(rows, int(count * _SHORTLIST)), allowed, rows)
+        return best_hits([(owners, found, paired_cosines(queries, owners, self.codes, found))], count)
 
     @cached_property
-    def _wide(self) -> tuple[Array, Array]:
-        return widen(self._codes)
+    def _all(self) -> Rows:
+        return Rows(np.arange(len(self.codes)), *widen(self.codes.whole))
 
-    @cached_property
     def _index(self) -> Any:
         import faiss
 
-        return faiss.read_index(faiss.ZeroCopyIOReader(faiss.swig_ptr(self._compressed), len(self._compressed)))
+        place = 0
 
-    def _exact(self, queries: Array, count: int, allowed: Array | None) -> tuple[Array, Array, Array]:
-        rows = np.arange(len(self._codes)) if allowed is None else np.flatnonzero(allowed)
-        wide, scale = self._wide if allowed is None else widen(self._codes[rows])
-        parts, step = [], max(1, _SCORES_AT_ONCE // len(rows))
-        for first in range(0, len(queries), step):
-            wide_queries, query_scale = widen(queries[first : first + step])
-            cosines = wide_queries @ wide.T
-            cosines *= query_scale[:, None] * scale
-            least = np.partition(cosines, -count, axis=1)[:, -count, None]
-            owners, found = np.divmod(np.flatnonzero(cosines >= least), len(rows))
-            parts.append((owners + first, rows[found], cosines[owners, found]))
-        owners, found, cosines = map(np.concatenate, zip(*parts, strict=True))
-        return owners, found, cosines
+        def read(size: int) -> bytes:
+            nonlocal place
+            place += size
+            return self._compressed.between(place - size, place).tobytes()
+
+        with self._lock:
+            if self._loaded is None:
+                # FAISS would swallow the cause of an error in `read`.
+                _ = self._compressed.whole
+                self._loaded = faiss.read_index(faiss.PyCallbackIOReader(read))
+        return self._loaded
 
     def _shortlist(self, queries: Array, count: int, allowed: Array | None, rows: int) -> tuple[Array, Array]:
+        """Return distinct (query, row) pairs by row, in which order a large file is quickest to read."""
         import faiss
 
+        index = self._index()
         # The fewer rows are allowed, the more lists hold the nearest of them.
-        probes = max(_LEAST_PROBES, self._index.nlist // 12) * len(self._codes) // rows
-        parameters = faiss.SearchParametersIVF(nprobe=int(min(probes, self._index.nlist)))
+        probes = int(np.clip(index.nlist // 16, *_PROBES)) * len(self.codes) // rows
+        parameters = faiss.SearchParametersIVF(nprobe=min(probes, index.nlist))
         if allowed is not None:
             bitmap = np.packbits(allowed, bitorder="little")
             parameters.sel = selector = faiss.IDSelectorBitmap(bitmap)  # noqa: F841  (FAISS keeps no reference)
-        found = np.sort(self._index.search(_for_faiss(queries, False), count, params=parameters)[1], axis=1)
-        owners, places = np.nonzero(found >= 0)
-        return owners, found[owners, places]
+        found = index.search(_for_faiss(queries, False), count, params=parameters)[1]
+        pairs = np.sort((found << 32 | np.arange(len(queries))[:, None])[found >= 0])
+        pairs = pairs[Runs(pairs).first]
+        return pairs & 0xFFFFFFFF, pairs >> 32

@@ -1,25 +1,27 @@
-"""The entities, documents and labels of an index, as the user gave them. All else derives from these."""
+"""The entities, documents and labels of an index, as edits change them. All else derives from these."""
 
 import sqlite3
-from collections.abc import Container, Iterable, Iterator
-from itertools import groupby
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterable
 
 import msgspec
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from knowlink.data.documents import Document, Mention, fingerprint
-from knowlink.data.entities import ALT_IDS, Entity
+from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
 from knowlink.data.ids import Ids
+from knowlink.link.columns import checksum
 from knowlink.link.store.database import State
 from knowlink.link.store.entries import NIL
+from knowlink.link.store.stored import AT_SPAN, entity_ids, entity_of, has_entity, labels_at, mention_of, verified
+
+# Under this key, an export notes what the index knows of an entity or a label beyond its record.
+NOTE = "knowlink"
+ADDED, EDITED, RETIRED, CORRECTION = "added", "edited", "retired", "correction"
 
 _encode = msgspec.json.encode
-_LABELS = """SELECT labels.source, start, end, entity, id, type, gold, correction, labels.record
-    FROM labels LEFT JOIN entities ON entity = number"""
-_AT_SPAN = "WHERE document = ? AND start = ? AND end = ?"
+_INSERT_LABEL = "INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 
 class Changes(msgspec.Struct):
@@ -31,84 +33,15 @@ class Changes(msgspec.Struct):
     machine_labels: int = 0
 
 
-class Label(NamedTuple):
-    """A row of the table of labels, with its entity's id."""
-
-    source: int
-    start: int
-    end: int
-    entity: int
-    id: str | None
-    type: str | None
-    gold: bool
-    correction: bool
-    record: bytes
+def label_checksum(text: str, kind: str | None, gold: int, record: bytes) -> int:
+    """Hash those of a label's values that no index of SQLite's repeats."""
+    return checksum(msgspec.msgpack.encode([text, kind, int(gold), record]))
 
 
-class StoredDocument(NamedTuple):
-    """A document without its mentions, and its labels by span."""
-
-    number: int
-    source: int
-    complete: bool
-    document: Document
-    labels: list[Label]
-
-    def labelled(self, since: int = 0) -> Document:
-        """Return the document with a person's labels as its mentions, from source number `since` on."""
-        mentions = []
-        gold = (label for label in self.labels if label.gold and label.source >= since)
-        for (start, end, kind), same in groupby(gold, lambda label: (label.start, label.end, label.type)):
-            mentions.append(Mention(start, end, [label.id for label in same if label.id] or None, kind))
-        return replace(self.document, mentions=mentions, complete=self.complete).checked()
-
-    def as_given(self) -> Document:
-        """Return the document with all its labels and their other keys, as `add` takes it."""
-        mentions = [_mention(list(same)) for _, same in groupby(self.labels, lambda label: (label.start, label.end))]
-        return replace(self.document, mentions=mentions, complete=None if self.complete else False).checked()
-
-
-def _mention(labels: list[Label]) -> Mention:
-    """Put the rows of one span together again."""
-    first, ids = labels[0], [label.id for label in labels if label.id]
-    extra = msgspec.json.decode(first.record)
-    entity = ids if len(ids) > 1 else next(iter(ids), None)
-    return Mention(first.start, first.end, entity, first.type, extra.pop("source", None), extra=extra)
-
-
-def stored_documents(db: sqlite3.Connection, numbers: Iterable[int]) -> Iterator[StoredDocument]:
-    """Read some documents with their labels."""
-    for number in numbers:
-        query = "SELECT source, complete, record FROM documents WHERE number = ?"
-        source, complete, record = db.execute(query, [number]).fetchone()
-        labels = db.execute(f"{_LABELS} WHERE document = ? ORDER BY start, end, labels.source DESC", [number])
-        document = Document.from_dict(msgspec.json.decode(record))
-        yield StoredDocument(number, source, bool(complete), document, list(map(Label._make, labels)))
-
-
-def stored_entities(db: sqlite3.Connection) -> Iterator[Entity]:
-    """Stream the entities that have a record."""
-    for (record,) in db.execute("SELECT record FROM entities WHERE record IS NOT NULL ORDER BY id"):
-        yield Entity.from_dict(msgspec.json.decode(record))
-
-
-def has_entity(db: sqlite3.Connection, id: str, before: int | None = None) -> bool:
-    """Say whether an id is an entity's. One that only labels name counts if it is from `before` this number."""
-    query = "SELECT 1 FROM entities WHERE id = ? AND (record IS NOT NULL OR number < coalesce(?, number + 1))"
-    return bool(db.execute(query, [id, before]).fetchone())
-
-
-def entity_ids(db: sqlite3.Connection) -> Iterator[tuple[str, Any]]:
-    """Stream the id of each entity that has a record, with its alternative ids."""
-    others = f"json_quote(json_extract(CAST(record AS TEXT), '$.{ALT_IDS}'))"
-    rows = db.execute(f"SELECT id, {others} FROM entities WHERE record IS NOT NULL")
-    return ((id, msgspec.json.decode(listed)) for id, listed in rows)
-
-
-def dev_documents(db: sqlite3.Connection) -> Iterator[Document]:
-    """Read the dev documents, but for those whose text has since been indexed."""
-    query = "SELECT record FROM dev WHERE fingerprint NOT IN (SELECT fingerprint FROM documents) ORDER BY fingerprint"
-    return (Document.from_dict(msgspec.json.decode(record)) for (record,) in db.execute(query))
+def add_checksums(db: sqlite3.Connection) -> None:
+    """Let a connection's queries work out the records' checksums."""
+    db.create_function("checksum", 1, lambda record: checksum(record) if isinstance(record, bytes) else None)
+    db.create_function("label_checksum", 4, label_checksum)
 
 
 class Records:
@@ -125,26 +58,63 @@ class Records:
         """Match ids to those of the knowledge base, and of earlier edits' labels."""
         return Ids(lambda id: has_entity(self.db, id, self.first_number), lambda: entity_ids(self.db))
 
-    def put_entity(self, entity: Entity) -> None:
-        """Add an entity, or replace its record. Two records of one id in the same edit are merged."""
-        known = self.db.execute("SELECT source, record FROM entities WHERE id = ?", [entity.id]).fetchone()
-        if known and known[0] >= self.first_number and known[1]:
-            entity = Entity.from_dict(msgspec.json.decode(known[1])).merged(entity)
+    def put_entity(self, entity: Entity, released: bool = False) -> None:
+        """Add an entity, or replace its record. Two records of one id in the same edit are merged.
+
+        If it is `released`, it is a part of the knowledge base, which a later release may change or retire.
+        """
+        note = entity.extra.get(NOTE)
+        if note in (ADDED, EDITED, RETIRED):
+            entity = replace(entity, extra={key: value for key, value in entity.extra.items() if key != NOTE})
+        query = "SELECT number, source, record, checksum, release, retired FROM entities WHERE id = ?"
+        number, source, older, expected, release, retired = self.db.execute(query, [entity.id]).fetchone() or [None] * 6
+        if older and source >= self.first_number:
+            entity = entity_of(older, expected).merged(entity)
         else:
             self.changes.entities += 1
-        record, number = _encode(entity.to_dict()), self._number()
-        if known:
-            self._bury(known[0])
-            self.db.execute("UPDATE entities SET source = ?, record = ? WHERE id = ?", [number, record, entity.id])
-        else:
-            self.db.execute("INSERT INTO entities VALUES (?, ?, ?, ?)", [number, entity.id, self._number(), record])
+        mark = checksum(record := _encode(entity.to_dict()))
+        if released:
+            release = None if note == ADDED else 0 if note == EDITED else mark
+        elif retired:
+            release = None
+        # A retired entity's number is dead for good.
+        living = number if number and not retired else self._number()
+        values = [living, entity.id, self._number(), record, mark, release]
+        self.db.execute("INSERT OR REPLACE INTO entities VALUES (?, ?, ?, ?, ?, ?, 0)", values)
+        if number:
+            self._bury(source)
+        if retired:
+            self.move_labels(number, living)
+        if note == RETIRED:
+            self.retire(living)
+
+    def retire(self, number: int) -> None:
+        """Stop answering with an entity, but keep its record and its labels."""
+        self.db.execute("UPDATE entities SET retired = 1 WHERE number = ?", [number])
+        self._bury(number)
+
+    def move_labels(self, old: int, new: int) -> int:
+        """Give one entity's labels to another, and return how many."""
+        spans = self.db.execute("SELECT document, start, end FROM labels WHERE entity = ? ORDER BY source", [old])
+        for span in (moved := spans.fetchall()):
+            # All of a span's rows get new numbers, since they share its weight and their order counts.
+            rows = {new if each.entity == old else each.entity: each for each in labels_at(self.db, span)}
+            stored = self.db.execute(f"SELECT text, checksum FROM labels {AT_SPAN}", span).fetchone()
+            self._drop_labels(span)
+            for entity, each in reversed(rows.items()):
+                values = [self._number(), *span, entity, stored[0], each.type, each.gold, each.correction, each.record]
+                self.db.execute(_INSERT_LABEL, [*values, stored[1]])
+        for document in dict.fromkeys(document for document, _, _ in moved):
+            self._renew_document(document)
+        self.relabelled |= {old, new}
+        return len(moved)
 
     def put_document(self, document: Document, replace_text: bool = False) -> None:
         """Add a document, or merge its labels by span with those that it has."""
         text, mentions = fingerprint(document.text), document.mentions or []
         complete = document.complete is not False and document.mentions is not None
         complete = complete and all(mention.is_gold for mention in mentions)
-        query = "SELECT number, source, fingerprint, record FROM documents WHERE id = ?"
+        query = "SELECT number, source, fingerprint, record, checksum FROM documents WHERE id = ?"
         known = self.db.execute(query, [document.id]).fetchone()
         if known and known[2] != text:
             if not replace_text:
@@ -155,14 +125,16 @@ class Records:
             known = None
         record = replace(document, mentions=None, complete=None).to_dict()
         if known:
-            number, merged = known[0], _encode(msgspec.json.decode(known[3]) | record)
+            number, merged = known[0], _encode(msgspec.json.decode(verified(*known[3:])) | record)
             self._bury(known[1])
-            query = "UPDATE documents SET source = ?, complete = complete OR ?, record = ? WHERE number = ?"
-            self.db.execute(query, [self._number(), complete, merged, number])
+            query = (
+                "UPDATE documents SET source = ?, complete = complete OR ?, record = ?, checksum = ? WHERE number = ?"
+            )
+            self.db.execute(query, [self._number(), complete, merged, checksum(merged), number])
         else:
             number = self._number()
-            values = [number, document.id, self._number(), text, complete, _encode(record)]
-            self.db.execute("INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?)", values)
+            values = [number, document.id, self._number(), text, complete, stored := _encode(record), checksum(stored)]
+            self.db.execute("INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?)", values)
         self.changes.documents += 1
         for mention in mentions:
             if mention.entity is not UNSET:
@@ -170,20 +142,19 @@ class Records:
 
     def take_back(self, document: Document, start: int, end: int) -> None:
         """Remove a span's label, and bring back the one that it replaced. A document left with nothing goes too."""
-        query = "SELECT number, source, complete FROM documents WHERE id = ? AND fingerprint = ?"
+        query = "SELECT number, complete FROM documents WHERE id = ? AND fingerprint = ?"
         known = self.db.execute(query, [document.id, fingerprint(document.text)]).fetchone()
         if not known or not self._drop_labels(span := [known[0], start, end]):
             raise document.error(f"the index has no label from {start} to {end}")
-        (number, source, complete), self.changes.labels = known, 1
-        query = f"SELECT rowid, correction, mention FROM replaced {_AT_SPAN} ORDER BY rowid DESC LIMIT 1"
+        (number, complete), self.changes.labels = known, 1
+        query = f"SELECT rowid, correction, mention FROM replaced {AT_SPAN} ORDER BY rowid DESC LIMIT 1"
         for rowid, correction, record in self.db.execute(query, span).fetchall():
             older = Document.from_dict(document.to_dict() | {"mentions": [msgspec.json.decode(record)]})
             for mention in older.mentions or ():
                 self._insert_label(number, mention, (mention.ids or [None]) if correction else [])
             self.db.execute("DELETE FROM replaced WHERE rowid = ?", [rowid])
         if complete or self.db.execute("SELECT 1 FROM labels WHERE document = ?", [number]).fetchone():
-            self._bury(source)
-            self.db.execute("UPDATE documents SET source = ? WHERE number = ?", [self._number(), number])
+            self._renew_document(number)
         else:
             self.changes.documents = 1
             self._drop_document(number)
@@ -244,6 +215,20 @@ class Records:
         )
         return a, b, c
 
+    def summary(self) -> list[float]:
+        """Return a few numbers that any change of the records would change."""
+        sums = "total(checksum % 1000003)"
+        tables = {
+            "entities": sums,
+            "documents": sums,
+            "labels": f"{sums}, total((start + 7 * end + 31 * entity) * (source % 997))",
+        }
+        return [
+            n
+            for table, more in tables.items()
+            for n in self.db.execute(f"SELECT count(*), {more} FROM {table}").fetchone()
+        ]
+
     def drop_entity(self, number: int) -> None:
         """Forget an entity that has no labels left."""
         self.db.execute("DELETE FROM entities WHERE number = ?", [number])
@@ -251,7 +236,7 @@ class Records:
 
     def mark_correction(self, document: int, start: int, end: int) -> None:
         """Note that a new label goes against what the index answered."""
-        self.db.execute(f"UPDATE labels SET correction = 1 {_AT_SPAN}", [document, start, end])
+        self.db.execute(f"UPDATE labels SET correction = 1 {AT_SPAN}", [document, start, end])
 
     def renew_entity(self, number: int) -> int:
         """Outdate what was derived from an entity's record, and return the source number for what replaces it."""
@@ -259,9 +244,9 @@ class Records:
         self.db.execute("UPDATE entities SET source = ? WHERE number = ?", [source := self._number(), number])
         return source
 
-    def touch_all(self) -> None:
-        """Count every record as new."""
-        self.first_number = 0
+    def touch_all(self, since: int) -> None:
+        """Count every record from a number on as new."""
+        self.first_number = since
         self.relabelled.update(n for (n,) in self.db.execute("SELECT number FROM entities WHERE record IS NULL"))
 
     def touched_documents(self) -> list[int]:
@@ -271,7 +256,7 @@ class Records:
 
     def _put_label(self, document: int, mention: Mention) -> None:
         span = [document, mention.start, mention.end]
-        older = list(map(Label._make, self.db.execute(f"{_LABELS} {_AT_SPAN} ORDER BY labels.source DESC", span)))
+        older = labels_at(self.db, span)
         # The linker's own NIL only says that it knew no better, and would hold back an entity added later.
         if not mention.is_gold and (not mention.ids or any(label.gold for label in older)):
             return
@@ -280,10 +265,13 @@ class Records:
             mention = replace(mention, type=mention.type or older[0].type)
             self._drop_labels(span)
             if self.undoable:
-                values = [*span, bool(corrected), _encode(_mention(older).to_dict())]
+                values = [*span, bool(corrected), _encode(mention_of(older).to_dict())]
                 self.db.execute("INSERT INTO replaced VALUES (?, ?, ?, ?, ?)", values)
             else:
-                self.db.execute(f"DELETE FROM replaced {_AT_SPAN}", span)
+                self.db.execute(f"DELETE FROM replaced {AT_SPAN}", span)
+        if mention.extra.get(NOTE) == CORRECTION:
+            corrected += mention.ids or [None]
+            mention = replace(mention, extra={key: value for key, value in mention.extra.items() if key != NOTE})
         self._insert_label(document, mention, corrected)
         self.changes.labels += 1
         self.changes.machine_labels += not mention.is_gold
@@ -295,24 +283,30 @@ class Records:
         for id, entity in (entities or {None: NIL}).items():
             place = [self._number(), document, mention.start, mention.end]
             values = [*place, entity, mention.text, mention.type, mention.is_gold, id in corrected, record]
-            self.db.execute("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+            self.db.execute(
+                _INSERT_LABEL, [*values, label_checksum(mention.text, mention.type, mention.is_gold, record)]
+            )
             self.relabelled.add(entity)
 
     def _drop_labels(self, span: list[int]) -> bool:
-        dropped = self.db.execute(f"SELECT source, entity FROM labels {_AT_SPAN}", span).fetchall()
+        dropped = self.db.execute(f"SELECT source, entity FROM labels {AT_SPAN}", span).fetchall()
         for source, entity in dropped:
             self._bury(source)
             self.relabelled.add(entity)
-        self.db.execute(f"DELETE FROM labels {_AT_SPAN}", span)
+        self.db.execute(f"DELETE FROM labels {AT_SPAN}", span)
         return bool(dropped)
 
     def _entity_number(self, id: str) -> int:
         if known := self.db.execute("SELECT number FROM entities WHERE id = ?", [id]).fetchone():
             return known[0]
         number = self._number()
-        self.db.execute("INSERT INTO entities VALUES (?, ?, ?, NULL)", [number, id, self._number()])
+        self.db.execute("INSERT INTO entities (number, id, source) VALUES (?, ?, ?)", [number, id, self._number()])
         self.changes.entities += 1
         return number
+
+    def _renew_document(self, number: int) -> None:
+        self._bury(self.db.execute("SELECT source FROM documents WHERE number = ?", [number]).fetchone()[0])
+        self.db.execute("UPDATE documents SET source = ? WHERE number = ?", [self._number(), number])
 
     def _drop_document(self, number: int) -> int:
         labels = self.db.execute("SELECT entity FROM labels WHERE document = ?", [number]).fetchall()

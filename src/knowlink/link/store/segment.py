@@ -1,166 +1,105 @@
-"""An immutable, searchable part of an index: a set of arrays, in memory or mapped from a folder."""
+"""An immutable, searchable part of an index: columns in memory, or mapped from two files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator
 from functools import cached_property
-from operator import attrgetter
-from pathlib import Path
-from typing import Any, Self
-from zlib import crc32
+from typing import Self
 
 import marisa_trie
 import msgspec
 import numpy as np
 
-from knowlink.data.arrays import Array, offsets
-from knowlink.data.documents import fingerprint
-from knowlink.data.errors import KnowlinkError
+from knowlink.data.arrays import Array
 from knowlink.encode.manifest import Manifest
+from knowlink.link.columns import Column
 from knowlink.link.search.ngrams import build_ngrams
 from knowlink.link.search.vectors import VectorSearch, compress
-from knowlink.link.store.entries import Entries
-from knowlink.link.text.names import Name, is_acronym
+from knowlink.link.store.entries import NIL, Entries
+from knowlink.link.store.layout import lay_out
 
-_OWNERS = [("source", "i4"), ("entity", "i4"), ("document", "i4")]
-_SPAN = [("start", "i4"), ("end", "i4")]
-_SPELLING = [("text", "u4"), ("plain", "u4"), ("key", "u4"), ("acronym", "?"), ("lower", "?")]
-_CONTENTS = "contents.json"
+_STRINGS_AT_ONCE = 2**17
 
 
-def spellings(names: Iterable[Name]) -> Array:
-    """Tabulate what tells apart the names of one bag: checksums of their forms, and their letter case."""
-    return np.fromiter(
-        (
-            (
-                crc32(n.text.encode()),
-                crc32(n.plain.encode()),
-                crc32(n.key.encode()),
-                is_acronym(n.text),
-                n.text.islower(),
-            )
-            for n in names
-        ),
-        _SPELLING,
-    )
-
-
-def key_trie(keys: Iterable[str]) -> marisa_trie.Trie:
-    """Build the trie that detection walks. The closing space makes a match end where a word does."""
-    return marisa_trie.Trie(f"{key} " for key in keys)
-
-
-def _table(items: Sequence[Any], columns: list[tuple[str, str]]) -> Array:
-    return np.fromiter(map(attrgetter(*(name for name, _ in columns)), items), columns, len(items))
-
-
-def _strings(name: str, texts: Iterable[str]) -> dict[str, Array]:
-    encoded = [text.encode() for text in texts]
-    bounds = offsets(np.fromiter(map(len, encoded), np.int64))
-    return {name: np.frombuffer(b"".join(encoded), np.uint8), f"{name}_bounds": bounds}
-
-
-def _name_arrays(entries: Entries, width: int) -> dict[str, Array]:
-    """Lay out the distinct bags by hash, each with its rows by entity and then by document."""
-    places = {bag: place for place, bag in enumerate(entries.bags)}
-    shapes = {row.name.bag: row.name for row in entries.rows}
-    hashed = sorted((fingerprint(bag), bag) for bag in shapes)
-    slots = {bag: slot for slot, (_, bag) in enumerate(hashed)}
-    bags = list(slots)
-    rows = sorted(entries.rows, key=lambda row: (slots[row.name.bag], row.entity, row.document))
-    counts = np.bincount(np.fromiter((slots[row.name.bag] for row in rows), np.int64), minlength=len(bags))
-    codes = np.frombuffer(entries.name_vectors, np.int8).reshape(len(entries.bags), width)
-    vectors = codes[[places[bag] for bag in bags]]
-    return {
-        "name_hashes": np.array([value for value, _ in hashed], np.int64),
-        "names": _table([shapes[bag] for bag in bags], [("words", "u8"), ("numbers", "u8")]),
-        "name_rows": offsets(counts),
-        "name_vectors": vectors,
-        "name_search": compress(vectors),
-        "rows": _table(rows, [*_OWNERS, ("kind", "u1"), ("weight", "f4")]),
-        "spellings": spellings(row.name for row in rows),
-        "keys": np.frombuffer(key_trie(row.name.key for row in rows).tobytes(), np.uint8),
-        **_strings("bags", bags),
-        **_strings("row_texts", (row.name.text for row in rows)),
-        **build_ngrams(bags),
-    }
-
-
-def _context_arrays(entries: Entries, manifest: Manifest) -> dict[str, Array]:
-    contexts = entries.contexts
-    cheap = np.frombuffer(entries.cheap_vectors, np.int8).reshape(len(contexts), 2, manifest.static_size)
-    full = np.frombuffer(entries.full_vectors, np.int8).reshape(len(contexts), 2, manifest.context_size)
-    return {
-        "contexts": _table(contexts, [*_OWNERS, *_SPAN, ("bag", "i8"), ("gold", "?"), ("correction", "?")]),
-        "cheap_vectors": cheap,
-        "full_vectors": full,
-        "context_search": compress(full[:, 0]),
-        **_strings("context_texts", (context.text for context in contexts)),
-        **_strings("context_sentences", (context.sentence for context in contexts)),
-        **_strings("context_documents", (context.document_id for context in contexts)),
-    }
-
-
-def _record_arrays(entries: Entries) -> dict[str, Array]:
-    entities = list({entry.entity: entry for entry in entries.entities}.values())
-    type_sets = {types: place for place, types in enumerate(dict.fromkeys(entry.types for entry in entities))}
-    pins = sorted(entries.pins, key=attrgetter("fingerprint"))
-    sightings = sorted(entries.sightings, key=attrgetter("form"))
-    return {
-        "entities": np.array([entry.entity for entry in entities], np.int32),
-        "entity_name_counts": np.array([entry.names for entry in entities], np.int32),
-        "entity_types": np.array([type_sets[entry.types] for entry in entities], np.int32),
-        "type_sets": np.frombuffer(msgspec.json.encode(list(type_sets)), np.uint8),
-        **_strings("entity_ids", (entry.id for entry in entities)),
-        **_strings("entity_names", (entry.name for entry in entities)),
-        "pin_fingerprints": np.array([pin.fingerprint for pin in pins], np.int64),
-        "pins": _table(pins, [*_OWNERS, *_SPAN]),
-        **_strings("pin_documents", (pin.document_id for pin in pins)),
-        "sighting_forms": np.array([sighting.form for sighting in sightings], np.int64),
-        "sightings": _table(sightings, [("source", "i4"), ("document", "i4"), ("marked", "i4"), ("unmarked", "i4")]),
-    }
+def context_group(entities: Array, bags: Array, wanted: Array | bool = True) -> Array:
+    """Key contexts by entity. NIL labels have none in common, so those go by name. The key 0 holds nothing."""
+    return np.where(entities == NIL, -1 - bags, entities) * wanted
 
 
 class Segment:
-    """Names, rows, contexts, entities, pins and sightings, with the structures that search them."""
+    """Names, rows, contexts, entities, pins and sightings, and perhaps the columns that search them.
 
-    def __init__(self, arrays: dict[str, Array]) -> None:
-        self.arrays = arrays
-        self.name_search = VectorSearch(arrays["name_vectors"], arrays["name_search"])
-        self.context_search = VectorSearch(arrays["full_vectors"][:, 0], arrays["context_search"])
+    Every number in it is below `until`. If it is on disk, `name` is that of its file of rows.
+    """
 
-    @classmethod
-    def build(cls, entries: Entries, manifest: Manifest) -> Self:
-        """Lay entries out for search. Nothing is encoded."""
-        names = _name_arrays(entries, manifest.size("name"))
-        return cls(names | _context_arrays(entries, manifest) | _record_arrays(entries))
+    def __init__(self, columns: dict[str, Column], until: int = 2**31, name: str = "") -> None:
+        self.columns, self.until, self.name = columns, until, name
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
-        """Map a saved segment."""
-        try:
-            names = msgspec.json.decode((folder / _CONTENTS).read_bytes(), type=list[str])
-            return cls({name: np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in names})
-        except (OSError, ValueError, EOFError) as error:
-            raise KnowlinkError(f"{folder}: this part of the index is damaged or missing: {error}") from None
+    def of(cls, entries: Entries, manifest: Manifest) -> Self:
+        """Lay entries out, as yet with no way to search them."""
+        return cls({name: Column(array) for name, array in lay_out(entries, manifest).items()})
 
-    def save(self, folder: Path) -> None:
-        """Write the segment to a new folder."""
-        folder.mkdir(mode=0o700)
-        for name, array in self.arrays.items():
-            np.save(folder / f"{name}.npy", array, allow_pickle=False)
-        (folder / _CONTENTS).write_bytes(msgspec.json.encode(list(self.arrays)))
+    def __getitem__(self, name: str) -> Array:
+        """Read a whole column."""
+        return self.columns[name].whole
+
+    def __len__(self) -> int:
+        return sum(len(self.columns[name]) for name in ("rows", "entities", "pins", "sightings"))
+
+    def searchable(self) -> "Segment":
+        """Add the columns of search, in memory."""
+        return Segment(self.columns | {name: Column(array) for name, array in self.search_columns()}, self.until)
+
+    def search_columns(self) -> Iterator[tuple[str, Array]]:
+        """Derive all that search needs. Nothing is encoded."""
+        for name in "names", "contexts":
+            yield f"{name}_search", compress(self.vectors(name))
+        yield from build_ngrams(self.all_strings("bags")).items()
+        contexts = self["contexts"]
+        # The linker's own labels are no evidence, or errors would feed on themselves.
+        trusted = np.flatnonzero(contexts["gold"] | (contexts["document"] == NIL))[::-1]
+        groups = context_group(contexts["entity"][trusted], contexts["bag"][trusted])
+        for name, keys, ids in ("group", groups, trusted), ("source", contexts["source"], np.arange(len(contexts))):
+            order = np.argsort(keys, kind="stable")
+            yield f"{name}_keys", keys[order]
+            yield f"{name}_contexts", ids[order].astype(np.int32)
+
+    def vectors(self, name: str) -> Column:
+        """Return what is searched of the `names` or the `contexts`."""
+        return self.columns["name_vectors"] if name == "names" else self.columns["full_vectors"].first_of_each()
+
+    @cached_property
+    def searches(self) -> dict[str, VectorSearch]:
+        """The search of the `names`, and that of the `contexts`."""
+        return {n: VectorSearch(self.vectors(n), self.columns[f"{n}_search"]) for n in ("names", "contexts")}
 
     @cached_property
     def keys(self) -> marisa_trie.Trie:
         """The trie of the names' keys."""
-        return marisa_trie.Trie().map(self.arrays["keys"])
+        return marisa_trie.Trie().map(self["keys"])
 
     @cached_property
     def type_sets(self) -> list[frozenset[str]]:
         """The distinct sets of types, which `entity_types` points into."""
-        return msgspec.json.decode(self.arrays["type_sets"].tobytes(), type=list[frozenset[str]])
+        return msgspec.json.decode(self["type_sets"].tobytes(), type=list[frozenset[str]])
+
+    @cached_property
+    def guesses(self) -> Array:
+        """The contexts of the linker's own labels."""
+        contexts = self["contexts"]
+        return contexts[np.flatnonzero(~contexts["gold"] & (contexts["document"] != NIL))]
+
+    @cached_property
+    def has_knowledge_base(self) -> bool:
+        """Whether any entity has names of its own."""
+        return bool(self["entity_name_counts"].any())
 
     def strings(self, name: str, places: Array) -> list[str]:
         """Read some strings of a column."""
-        data, bounds = self.arrays[name].data, self.arrays[f"{name}_bounds"]
-        starts, ends = bounds[places].tolist(), bounds[places + 1].tolist()
-        return [str(data[start:end], "utf-8") for start, end in zip(starts, ends, strict=True)]
+        bounds = self.columns[f"{name}_bounds"]
+        return self.columns[name].texts(bounds[places], bounds[places + 1])
+
+    def all_strings(self, name: str) -> Iterator[list[str]]:
+        """Read a column of strings in pieces."""
+        count = len(self.columns[f"{name}_bounds"]) - 1
+        for first in range(0, count, _STRINGS_AT_ONCE):
+            yield self.strings(name, np.arange(first, min(first + _STRINGS_AT_ONCE, count)))
