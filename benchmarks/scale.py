@@ -101,11 +101,11 @@ def peak_mb() -> int:
 def build(data: Path, indexes: Path, index: Path, rows: int) -> dict:
     """Build an index."""
     stand_in(indexes)
-    started = time.perf_counter()
+    started, used = time.perf_counter(), time.process_time()
     linker = Linker.build(index, entities(data, rows // 2), documents(data, rows // 2), lang="en", new_ids=True)
-    return {"build_s": round(time.perf_counter() - started), "build_mb": peak_mb()} | {
-        name: linker.info()[name] for name in ("entities", "names", "indexed_mentions", "segments", "bytes")
-    }
+    times = {"build_s": round(time.perf_counter() - started), "build_cpu_s": round(time.process_time() - used)}
+    sizes = {name: linker.info()[name] for name in ("entities", "names", "indexed_mentions", "segments", "bytes")}
+    return times | {"build_mb": peak_mb()} | sizes
 
 
 def serve(data: Path, index: Path) -> dict:

@@ -16,19 +16,20 @@ import numpy as np
 from numpy.lib.format import dtype_to_descr
 from xxhash import xxh3_64_intdigest
 
-from knowlink.data.arrays import Array, expand
+from knowlink.data.arrays import Array, Runs, expand, offsets
 from knowlink.data.errors import DamageError
 
 Columns = Iterable[tuple[str, Array | Iterable[Array]]]
 
-# Linux maps this much around a page that is touched.
 BLOCK = 2**16
-# Past so many blocks, the process lets go of its mapped pages. The system keeps them cached while it has room.
-RESIDENT_BLOCKS = 6144
+# Linux may map this much around a byte that is read.
+PAGE = 2**21
+# Past so many, the process lets go of its mapped pages. The system keeps them cached while it has room.
+RESIDENT_PAGES = 192
 
 _ALIGNMENT = 64
 _SMALL = 2**22
-_ITEMS_AT_ONCE = 1024
+_PAGES_AT_ONCE = 32
 
 
 def checksum(data: Any) -> int:
@@ -87,6 +88,7 @@ class MappedFile:
             raise DamageError(path, "its table of contents is changed")
         self._sums = np.frombuffer(self._map[size:first], "<i8")
         self._checked, self._resident = np.zeros((2, blocks), bool)
+        self._pages = np.zeros(size // PAGE + 1, bool)
         with self._lock:
             self._open.add(self)
 
@@ -107,9 +109,11 @@ class MappedFile:
         if not len(new := np.unique(blocks[~self._resident[blocks]])):
             return
         with self._lock:
-            if len(new) + sum(np.count_nonzero(each._resident) for each in self._open) > RESIDENT_BLOCKS:
+            self._pages[new // (PAGE // BLOCK)] = True
+            if sum(np.count_nonzero(each._pages) for each in self._open) > RESIDENT_PAGES:
                 for each in self._open:
                     each._release()
+                self._pages[blocks // (PAGE // BLOCK)] = True
         data = memoryview(self._map)[: self._contents.size]
         for block in new[~self._checked[new]].tolist():
             if checksum(data[block * BLOCK : (block + 1) * BLOCK]) != self._sums[block]:
@@ -119,7 +123,7 @@ class MappedFile:
     def check(self, start: int = 0, end: int | None = None) -> None:
         """Check a range of bytes, or all."""
         end = self._contents.size if end is None else end
-        for first in range(start, end, step := _ITEMS_AT_ONCE * BLOCK):
+        for first in range(start, end, step := _PAGES_AT_ONCE * PAGE):
             self.touch(np.array([first]), np.array([min(first + step, end)]))
 
     def _blocks(self, starts: Array, ends: Array) -> Array:
@@ -129,7 +133,7 @@ class MappedFile:
     def _release(self) -> None:
         if hasattr(mmap, "MADV_DONTNEED"):
             self._map.madvise(mmap.MADV_DONTNEED)
-        self._resident[:] = False
+        self._resident[:] = self._pages[:] = False
 
 
 class Column:
@@ -152,13 +156,11 @@ class Column:
 
     def __getitem__(self, ids: Array) -> Array:
         """Copy some items."""
-        if not self._lazy:
-            return self.whole.take(ids, axis=0)
-        if self._ready(ids, ids + 1):
-            return self._array.take(ids, axis=0)
+        if self._ready(ids):
+            return self._take(ids)
         items, order = np.empty((len(ids), *self.shape[1:]), self._array.dtype), np.argsort(ids)
         for piece in self._pieces(ordered := ids[order], ordered + 1):
-            items[order[piece]] = self._array.take(ordered[piece], axis=0)
+            items[order[piece]] = self._take(ordered[piece])
         return items
 
     def between(self, first: int, last: int) -> Array:
@@ -170,10 +172,13 @@ class Column:
 
     def runs(self, firsts: Array, counts: Array) -> Array:
         """Copy some runs of items, one after the other."""
-        if self._ready(firsts, firsts + counts):
-            return self._array[expand(firsts, counts)[1]]
-        pieces = self._pieces(firsts, firsts + counts)
-        return np.concatenate([self._array[expand(firsts[piece], counts[piece])[1]] for piece in pieces])
+        if not self._ready(firsts, firsts + counts):
+            order, items = np.argsort(firsts), np.empty(counts.sum(), self._array.dtype)
+            firsts, places, counts = firsts[order], offsets(counts)[order], counts[order]
+            for piece in self._pieces(firsts, firsts + counts):
+                items[expand(places[piece], counts[piece])[1]] = self._take(expand(firsts[piece], counts[piece])[1])
+            return items
+        return self._take(expand(firsts, counts)[1])
 
     def texts(self, starts: Array, ends: Array) -> list[str]:
         """Read ranges of a column of bytes as UTF-8."""
@@ -191,16 +196,21 @@ class Column:
     def _bytes(self, places: Array) -> Array:
         return self._offset + self._stride * places.astype(np.int64)
 
-    def _ready(self, firsts: Array, lasts: Array) -> bool:
-        """Say whether some runs can be read at once. A small column is simply checked whole."""
+    def _take(self, ids: Array) -> Array:
+        # `take` is quicker, but would first copy all of an array that has gaps.
+        return self._array.take(ids, axis=0) if self._array.flags.c_contiguous else self._array[ids]
+
+    def _ready(self, firsts: Array, lasts: Array | None = None) -> bool:
+        """Say whether some items or runs can be read at once. A small column is simply checked whole."""
         if self._lazy:
-            return self._lazy.is_resident(self._bytes(firsts), self._bytes(lasts))
+            return self._lazy.is_resident(self._bytes(firsts), self._bytes(firsts + 1 if lasts is None else lasts))
         return self.whole is not None
 
     def _pieces(self, firsts: Array, lasts: Array) -> Iterator[slice]:
-        """Yield a few of some runs at a time, so that reading them all never has much of the file in memory."""
+        """Yield some runs a few pages at a time, so that reading them all never has much of the file in memory."""
         assert self._lazy
-        for first in range(0, len(firsts), _ITEMS_AT_ONCE):
-            piece = slice(first, first + _ITEMS_AT_ONCE)
-            self._lazy.touch(self._bytes(firsts[piece]), self._bytes(lasts[piece]))
+        starts, ends = self._bytes(firsts), self._bytes(lasts)
+        cuts = Runs(starts // PAGE).first[::_PAGES_AT_ONCE].tolist()
+        for piece in map(slice, cuts, [*cuts[1:], None]):
+            self._lazy.touch(starts[piece], ends[piece])
             yield piece

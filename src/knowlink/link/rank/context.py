@@ -13,7 +13,9 @@ from knowlink.link.rank.shortlist import Signals
 from knowlink.link.store.snapshot import Snapshot
 
 _NEWEST_CONTEXTS = 256
-_SCORES_AT_ONCE = 2**20
+_SCORES_AT_ONCE = 2**19
+# A context's vectors take as much memory as this many scores.
+_SCORES_A_CONTEXT = 48
 _VOTE_TEMPERATURE = 0.05
 
 
@@ -52,7 +54,9 @@ def compare(snapshot: Snapshot, column: str, vectors: Array, site: Array, group:
     def read(places: Array) -> Array:
         return snapshot.take(column, ids[places])
 
-    for part in np.split(order, Runs(np.cumsum(counts[order]) // _SCORES_AT_ONCE).first)[1:]:
+    costs = counts[order]
+    costs[Runs(firsts[order]).first] *= _SCORES_A_CONTEXT
+    for part in np.split(order, Runs(np.cumsum(costs) // _SCORES_AT_ONCE).first)[1:]:
         owners, members = expand(firsts[part], counts[part])
         cosines, likeness.coherence[part] = _cosines(read, wide, site[part], firsts[part], counts[part])
         cosines *= scale[site[part]].T[:, owners]

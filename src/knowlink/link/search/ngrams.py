@@ -6,10 +6,12 @@ import numpy as np
 
 from knowlink.data.arrays import Array, Runs, best_of_groups, expand, offsets
 from knowlink.link.columns import Column
+from knowlink.link.search.exact import Hits, best_hits
 
 # A query reads its rarest trigrams first, up to a number of postings that grows with the root of the index's size.
 _POSTINGS_A_ROOT = 4
 _LEAST_POSTINGS = 500
+_TEXTS_AT_ONCE = 128
 _SPACE, _FIRST_IDEOGRAPH = ord(" "), 0x2E80
 
 
@@ -51,11 +53,16 @@ def build_ngrams(pieces: Iterable[Sequence[str]]) -> dict[str, Array]:
 
 def search_ngrams(
     columns: Mapping[str, Column], texts: Sequence[str], count: int, allowed: Array | None = None
-) -> tuple[Array, Array, Array]:
+) -> Hits:
     """Return each text's `count` nearest names, as (text number, name, Dice score over the trigrams read)."""
+    # A few at a time fit the processor's cache.
+    firsts = range(0, len(texts) if len(columns["grams"]) else 0, _TEXTS_AT_ONCE)
+    parts = ((first, _search(columns, texts[first : first + _TEXTS_AT_ONCE], count, allowed)) for first in firsts)
+    return best_hits(((asked + first, names, scores) for first, (asked, names, scores) in parts), count)
+
+
+def _search(columns: Mapping[str, Column], texts: Sequence[str], count: int, allowed: Array | None) -> Hits:
     known, bounds, name_sizes = (columns[name].whole for name in ("grams", "gram_bounds", "gram_counts"))
-    if not len(known) or not texts:
-        return np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
     grams, queries = _trigrams(texts)
     sizes = np.bincount(queries, minlength=len(texts))
     slots = np.minimum(np.searchsorted(known, grams), len(known) - 1)

@@ -18,7 +18,7 @@ _DIMENSIONS_A_CODE = 4
 # Each vector takes 56 bytes of memory for each list that it is in.
 _MOST_IN_TWO_LISTS = 2**21
 _SHORTLIST = 2.5
-_PROBES = 16, 32
+_LEAST_PROBES = 24
 
 
 def _for_faiss(codes: Array, unit: bool) -> Array:
@@ -72,10 +72,10 @@ def compress(codes: Column) -> Array:
 
 
 class VectorSearch:
-    """Searches `codes` (rows, width), through what `compress` made of them."""
+    """Searches `codes` (rows, width), through what `compress` made of them. `effort` scales the lists that are read."""
 
-    def __init__(self, codes: Column, compressed: Column) -> None:
-        self.codes, self._compressed, self._lock = codes, compressed, Lock()
+    def __init__(self, codes: Column, compressed: Column, effort: float = 1) -> None:
+        self.codes, self._compressed, self._effort, self._lock = codes, compressed, effort, Lock()
         self._loaded: Any = None
         if len(compressed):
             import faiss  # noqa: F401  (so that the first search does not wait for it)
@@ -119,7 +119,7 @@ class VectorSearch:
 
         index = self._index()
         # The fewer rows are allowed, the more lists hold the nearest of them.
-        probes = int(np.clip(index.nlist // 16, *_PROBES)) * len(self.codes) // rows
+        probes = int(self._effort * max(_LEAST_PROBES, index.nlist**0.5) * len(self.codes) / rows)
         parameters = faiss.SearchParametersIVF(nprobe=min(probes, index.nlist))
         if allowed is not None:
             bitmap = np.packbits(allowed, bitorder="little")

@@ -17,6 +17,8 @@ from knowlink.link.store.entries import NIL, Entries
 from knowlink.link.store.layout import lay_out
 
 _STRINGS_AT_ONCE = 2**17
+# Contexts cluster less well than names, and each query has cost a pass of the encoder already.
+_EFFORTS = {"names": 1.0, "contexts": 2.5}
 
 
 def context_group(entities: Array, bags: Array, wanted: Array | bool = True) -> Array:
@@ -70,7 +72,7 @@ class Segment:
     @cached_property
     def searches(self) -> dict[str, VectorSearch]:
         """The search of the `names`, and that of the `contexts`."""
-        return {n: VectorSearch(self.vectors(n), self.columns[f"{n}_search"]) for n in ("names", "contexts")}
+        return {n: VectorSearch(self.vectors(n), self.columns[f"{n}_search"], effort) for n, effort in _EFFORTS.items()}
 
     @cached_property
     def keys(self) -> marisa_trie.Trie:
