@@ -101,6 +101,8 @@ def records_of(source: Source, kind: Kind) -> Iterator[Any]:
         raise source.error(f"expected {_NOUNS[kind]}, which the format {format} does not hold")
     record = None
     for record in _function(READERS[kind][format])(source):
+        if not record.id:
+            raise InputError("the id is empty", record.origin or source.name)
         if source.file.lang and kind == "documents":
             record.lang = record.lang or source.file.lang
         yield record

@@ -25,6 +25,11 @@ _NIL = frozenset({"-1", "nil", "--nme--", "cui-less"})
 _ONE_OF_SEVERAL = re.compile(r"-1|(\w+:)*[A-Za-z]*\d[\w.]*")
 
 
+def is_offset(text: str) -> bool:
+    """Say whether a text is a whole number that could be an offset."""
+    return text.isdecimal() and len(text) <= 18
+
+
 class Claim(NamedTuple):
     """A mention as a file states it, with the text that it is said to have."""
 

@@ -29,6 +29,7 @@ RESIDENT_PAGES = 192
 
 _ALIGNMENT = 64
 _SMALL = 2**22
+_LONGEST_CONTENTS = 2**16
 _PAGES_AT_ONCE = 32
 
 
@@ -78,7 +79,9 @@ class MappedFile:
             with path.open("rb") as file:
                 self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             first = len(self._map) - 8 - int.from_bytes(self._map[-8:], "little")
-            self._contents = msgspec.json.decode(self._map[max(first, len(self._map) - _SMALL) : -8], type=_Contents)
+            self._contents = msgspec.json.decode(
+                self._map[max(first, len(self._map) - _LONGEST_CONTENTS) : -8], type=_Contents
+            )
         except OSError as error:
             raise DamageError(path, error.strerror or "") from None
         except ValueError:

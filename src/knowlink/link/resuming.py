@@ -18,6 +18,7 @@ from knowlink.data.documents import Document
 from knowlink.data.errors import InputError, KnowlinkError
 from knowlink.formats import write_documents
 from knowlink.formats.files import is_compressed
+from knowlink.link.store.database import NO_ROOM
 from knowlink.link.store.edit import delete
 from knowlink.link.store.folder import only_job
 
@@ -53,11 +54,13 @@ def link_into(
         try:
             with (work / "answers").open("a+b") as answers:
                 count = _Job(work, answers, output, job).run(documents, link, snippets)
-        except BaseException:
+        except BaseException as error:
             if (work / "mark").exists():
                 logger.warning("the finished answers are kept in %s; the same command goes on from there", work)
             else:
                 delete(work)
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
+                raise KnowlinkError(f"{output}: {error.strerror}") from None
             raise
         if format == "jsonl" and not is_compressed(output):
             if target.exists():

@@ -8,8 +8,8 @@ import numpy as np
 
 from knowlink.data import progress
 from knowlink.data.arrays import Array, Runs, matching
-from knowlink.link.pipeline import batched
 from knowlink.link.columns import Column
+from knowlink.link.pipeline import batched
 from knowlink.link.search.ngrams import build_ngrams, search_ngrams
 from knowlink.link.text.names import Name, read_name
 from knowlink.train.material import Material

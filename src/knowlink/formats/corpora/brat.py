@@ -14,7 +14,7 @@ from knowlink.formats.files import STANDARD_STREAM, PathLike, writing
 from knowlink.formats.quotes import Claim, entity_of, parts_of, placed
 from knowlink.formats.source import Source
 
-_SPAN = re.compile(r"(T\S*)\t(\S+) (\d+ \d+(?:;\d+ \d+)*)(?:\t(.*))?")
+_SPAN = re.compile(r"(T\S*)\t(\S+) (\d{1,18} \d{1,18}(?:;\d{1,18} \d{1,18})*)(?:\t(.*))?")
 _LINK = re.compile(r"N\S*\t\S+ (\S+) ([^\t]+)(\t.*)?")
 # It holds the answer too, so that one which a person has changed in brat is theirs.
 _OWN_ANSWER = re.compile(rf"#\S*\tAnnotatorNotes (\S+)\t{MACHINE}: (\S+).*")

@@ -84,7 +84,10 @@ def _aida(cells: list[str], origin: str) -> tuple[str, str, Any]:
         return cells[0], "O", UNSET
     if len(cells) < 4 or cells[1] not in ("B", "I"):
         raise InputError("expected a token alone, or with B or I, its mention and its entity", origin)
-    id = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), cells[3])
+    # A character beyond the basic plane is written as two escapes.
+    units = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), cells[3]).encode("utf-16", "surrogatepass")
+    if not (id := units.decode("utf-16", "replace")):
+        raise InputError("the mention's entity is empty", origin)
     return (
         cells[0],
         cells[1],

@@ -6,7 +6,7 @@ from pathlib import Path
 from knowlink.data.documents import Document, Mention
 from knowlink.data.errors import InputError
 from knowlink.formats import text as plain
-from knowlink.formats.quotes import Claim, entity_of, placed
+from knowlink.formats.quotes import Claim, entity_of, is_offset, placed
 from knowlink.formats.scratch import Groups
 from knowlink.formats.source import Source
 from knowlink.formats.tables import Row, Table, rows_of
@@ -37,7 +37,9 @@ def _table(folder: Path, name: str) -> Path:
 
 
 def _mention(row: Row) -> tuple[int, int, str, str, str]:
-    return int(row.number(1)), int(row.number(1) + row.number(2)), row.cells[3], row.cells[4], row.origin
+    if not is_offset(row.cells[1]) or not is_offset(row.cells[2]):
+        raise InputError("a mention's position and length must be whole numbers", row.origin)
+    return int(row.cells[1]), int(row.cells[1]) + int(row.cells[2]), row.cells[3], row.cells[4], row.origin
 
 
 def _document(folder: Path, id: str, title: str, rows: list[list[str] | None], origin: str, source: Source) -> Document:

@@ -7,7 +7,7 @@ from msgspec import UNSET
 
 from knowlink.data.documents import Document, Mention
 from knowlink.formats.markup import local_name, triples
-from knowlink.formats.quotes import Claim, placed
+from knowlink.formats.quotes import Claim, is_offset, placed
 from knowlink.formats.scratch import Groups
 from knowlink.formats.source import Source
 
@@ -42,7 +42,7 @@ def read(source: Source) -> Iterator[Document]:
 
 
 def _offset(node: dict[str, Any], key: str, default: int) -> int:
-    return int(value) if (value := node.get(key, "").strip()).isdecimal() else default
+    return int(value) if is_offset(value := node.get(key, "").strip()) else default
 
 
 def _claim(node: dict[str, Any], base: int) -> Claim:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from knowlink.data.documents import MACHINE, Document, Mention
 from knowlink.data.errors import InputError
 from knowlink.formats.files import PathLike, writing
-from knowlink.formats.quotes import Claim, entity_of, placed
+from knowlink.formats.quotes import Claim, entity_of, is_offset, placed
 from knowlink.formats.source import Source
 
 _TEXT = re.compile(r"([^\t|]+)\|([ta])\|(.*)", re.DOTALL)
@@ -27,7 +27,7 @@ def read(source: Source) -> Iterator[Document]:
             raise InputError(f"expected `ID|t|title`, or a line of the document above it, not {line[:60]!r}", origin)
         elif part:
             document.text += f" {part[3]}" if part[3] else ""
-        elif len(cells) > 4 and cells[1].isdecimal() and cells[2].isdecimal():
+        elif len(cells) > 4 and is_offset(cells[1]) and is_offset(cells[2]):
             claims.append(_claim(cells, origin, source))
         elif len(cells) > 3 and not cells[1].isdecimal():
             source.note("relations left out")

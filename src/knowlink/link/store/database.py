@@ -1,5 +1,6 @@
 """The SQLite file at the root of an index, which says what the index is."""
 
+import errno
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from knowlink.link.columns import checksum
 
 FORMAT = 2
 DATABASE = "knowlink.sqlite"
+
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 _WAIT_SECONDS = 600
 _PAGES_IN_MEMORY = 2**17
@@ -101,13 +104,17 @@ def connect(folder: Path) -> sqlite3.Connection:
 
 @contextmanager
 def explained(folder: Path) -> Iterator[None]:
-    """Turn SQLite's errors into ones that name the index."""
+    """Turn SQLite's errors, and those of a full disk, into ones that name the index."""
     try:
         yield
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise DamageError(folder / DATABASE, str(error)) from error
         raise KnowlinkError(f"{folder}: cannot use the index: {error}") from error
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise KnowlinkError(f"{folder}: cannot write to the index: {error.strerror}") from error
 
 
 @contextmanager
