@@ -50,7 +50,8 @@ def test_compressed_search_finds_the_exact_top_row(large, share):
 def test_compressed_search_does_not_depend_on_the_batch(large):
     queries = clustered(100, 4)
     alone = [large[1].nearest(query[None], 30)[1] for query in queries]
-    assert (np.concatenate(alone) == large[1].nearest(queries, 30)[1]).all()
+    for search in large[1], VectorSearch(large[1].codes, large[1]._compressed):
+        assert (np.concatenate(alone) == search.nearest(queries, 30)[1]).all()
 
 
 def test_trigram_scores_are_dice():

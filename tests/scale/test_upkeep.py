@@ -32,9 +32,9 @@ def on_disk(linker):
 def encoded(monkeypatch):
     """The texts that the encoder is given."""
     texts = []
-    for name in "names", "spans", "descriptions":
+    for name, method in ((name, getattr(Encoder, name)) for name in ("names", "spans", "descriptions")):
 
-        def spy(self, items, task=None, original=getattr(Encoder, name)):
+        def spy(self, items, task=None, original=method):
             texts.extend(item if isinstance(item, str) else item[0] for item in items)
             return original(self, items, task)
 

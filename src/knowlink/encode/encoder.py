@@ -4,21 +4,20 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, count
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import onnxruntime
 from safetensors.numpy import load_file
-from scipy.sparse import csr_array
 
 from knowlink.data import progress
-from knowlink.data.arrays import Array, offsets
+from knowlink.data.arrays import Array
 from knowlink.data.errors import KnowlinkError
 from knowlink.encode.devices import Device, check_device, open_session
 from knowlink.encode.layout import Excerpt, MarkedLayout, Tokens, covering, cut, open_tokenizer
 from knowlink.encode.manifest import ENTITY_GRAPH, GRAPH, HEADS, SEEN, STATIC, TOKENIZER, Manifest
+from knowlink.encode.static import StaticVectors
 from knowlink.encode.tags import likely_spans
 from knowlink.encode.vectors import to_codes
 
@@ -30,7 +29,6 @@ THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 
 
 _TOKENS_A_PASS = {"cpu": 384, "cuda": 32_768}
 _TEXTS_AT_ONCE = 8192
-_WORDS_AT_ONCE = 1024
 _LEAST_REFERENCE_COSINE = 0.9
 
 
@@ -40,11 +38,6 @@ def _session(graph: Path, device: Device) -> onnxruntime.InferenceSession:
     from knowlink.encode.graph import with_float_products  # Slow to import.
 
     return open_session(with_float_products(graph), device)
-
-
-def _counts(columns: Array, sizes: Array, width: int) -> csr_array:
-    """Make the matrix that counts each row's columns, given in rows of these sizes."""
-    return csr_array((np.ones(len(columns), np.float32), columns, offsets(sizes)), (len(sizes), width))
 
 
 def _parts(items: Sequence[T], task: str | None) -> Iterator[tuple[int, Sequence[T], progress.Advance]]:
@@ -68,7 +61,8 @@ class Encoder:
             self.tokenizer = open_tokenizer(folder / TOKENIZER)
             self._session = _session(folder / GRAPH, device)
             self._entity_session = _session(folder / ENTITY_GRAPH, device) if manifest.two_towers else self._session
-            self._static = np.asarray(np.load(folder / STATIC, mmap_mode="r")) if manifest.static_size else None
+            table = np.asarray(np.load(folder / STATIC, mmap_mode="r")) if manifest.static_size else None
+            self._static = None if table is None else StaticVectors(self.tokenizer, table)
             self._heads = load_file(folder / HEADS) if manifest.method else {}
             self.seen = frozenset(np.load(folder / SEEN).tolist() if manifest.method else ())
         except Exception as error:  # These libraries have no error classes of their own to catch.
@@ -184,21 +178,7 @@ class Encoder:
         """Sum each text's static token vectors, which takes no encoder pass: (texts, width) float32."""
         if self._static is None or not texts:
             return np.zeros((len(texts), self.manifest.static_size), np.float32)
-        # Running text repeats its words, so each distinct one is tokenised once.
-        split = [text.split() for text in texts]
-        every = list(chain.from_iterable(split))
-        places = dict(zip(dict.fromkeys(every), count(), strict=False))
-        columns = np.fromiter(map(places.__getitem__, every), np.int32, len(every))
-        words = _counts(columns, np.fromiter(map(len, split), np.int64), len(places))
-
-        distinct, sizes, ids = list(places), [np.empty(0, np.int64)], []
-        parts = [distinct[first : first + _WORDS_AT_ONCE] for first in range(0, len(distinct), _WORDS_AT_ONCE)]
-        encodings = self.tokenizer.encode_batch(parts, is_pretokenized=True, add_special_tokens=False)
-        for part, encoding in zip(parts, encodings, strict=True):
-            sizes.append(np.bincount(np.array(encoding.word_ids, np.int64), minlength=len(part)))
-            ids += encoding.ids
-        used, tokens = np.unique(np.array(ids, np.int32), return_inverse=True)
-        return words @ _counts(tokens, np.concatenate(sizes), len(used)) @ self._static[used].astype(np.float32)
+        return self._static(texts)
 
     def close(self) -> None:
         """Stop the encoder's threads."""

@@ -1,9 +1,6 @@
 """The vectors of names and sites, for indexing and for linking alike."""
 
-from collections.abc import Callable, Hashable, Sequence
-from itertools import islice
-from threading import Lock
-from typing import Generic, TypeVar
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -12,34 +9,11 @@ from knowlink.data.arrays import Array, expand, offsets
 from knowlink.encode.encoder import Encoder
 from knowlink.encode.layout import Excerpt
 from knowlink.encode.vectors import to_codes
+from knowlink.link.cache import Cache
 from knowlink.link.text.sites import Site
-
-K = TypeVar("K", bound=Hashable)
 
 _CACHED_NAMES = 50_000
 _CACHED_SPANS = 16_000
-
-
-class _Cache(Generic[K]):
-    """Keeps the newest codes, up to a limit."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit, self._lock = limit, Lock()
-        self._codes: dict[K, Array] = {}
-
-    def through(self, keys: Sequence[K], encode: Callable[[list[K]], Array]) -> Array:
-        found = {key: code for key in keys if (code := self._codes.get(key)) is not None}
-        missing = [key for key in dict.fromkeys(keys) if key not in found]
-        codes = encode(missing)
-        with self._lock:
-            # Copies, so that one cached code does not keep its whole batch alive.
-            self._codes.update(zip(missing[-self._limit :], map(np.copy, codes[-self._limit :]), strict=True))
-            for key in list(islice(self._codes, max(0, len(self._codes) - self._limit))):
-                del self._codes[key]
-        if len(missing) == len(keys):
-            return codes
-        found.update(zip(missing, codes, strict=True))
-        return np.stack([found[key] for key in keys])
 
 
 class Views:
@@ -47,8 +21,8 @@ class Views:
 
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
-        self._names: _Cache[str] = _Cache(_CACHED_NAMES)
-        self._spans: _Cache[Excerpt] = _Cache(_CACHED_SPANS)
+        self._names: Cache[str] = Cache(_CACHED_NAMES)
+        self._spans: Cache[Excerpt] = Cache(_CACHED_SPANS)
 
     def names(self, texts: Sequence[str], task: str | None = None) -> Array:
         """Encode each new name once: (names, width)."""

@@ -88,7 +88,7 @@ def _records(source: Source) -> Iterator[tuple[Any, str]]:
 def _as_json(element: Any) -> dict[str, Any]:
     record: dict[str, Any] = {**element.attrib, "infons": {}, "line": element.sourceline}
     for child in element:
-        if (tag := etree.QName(child).localname) == "infon":
+        if (tag := child.tag.rpartition("}")[2]) == "infon":
             record["infons"][child.get("key", "")] = child.text
         elif tag in ("id", "offset", "text"):
             record[tag] = child.text or "" if tag == "text" else (child.text or "").strip()

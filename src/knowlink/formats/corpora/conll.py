@@ -88,11 +88,7 @@ def _aida(cells: list[str], origin: str) -> tuple[str, str, Any]:
     units = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), cells[3]).encode("utf-16", "surrogatepass")
     if not (id := units.decode("utf-16", "replace")):
         raise InputError("the mention's entity is empty", origin)
-    return (
-        cells[0],
-        cells[1],
-        None if id == "--NME--" else id.encode("utf-16", "surrogatepass").decode("utf-16", "replace"),
-    )
+    return cells[0], cells[1], None if id == "--NME--" else id
 
 
 def _cells(line: str) -> list[str]:

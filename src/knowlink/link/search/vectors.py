@@ -1,6 +1,6 @@
 """Nearest vectors: exact for few, FAISS's compressed search with exact re-ranking for many."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from threading import Lock
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from knowlink.data.arrays import Array, Runs
 from knowlink.encode.vectors import paired_cosines, widen
+from knowlink.link.cache import Cache
 from knowlink.link.columns import Column
 from knowlink.link.search.exact import Hits, Rows, best_hits, exact_nearest, nearest_among
 
@@ -19,6 +20,8 @@ _DIMENSIONS_A_CODE = 4
 _MOST_IN_TWO_LISTS = 2**21
 _SHORTLIST = 2.5
 _LEAST_PROBES = 24
+_CACHED_QUERIES, _MOST_CACHED_HITS = 20_000, 100
+_QUERIES_A_THREAD = 256
 
 
 def _for_faiss(codes: Array, unit: bool) -> Array:
@@ -72,11 +75,13 @@ def compress(codes: Column) -> Array:
 
 
 class VectorSearch:
-    """Searches `codes` (rows, width), through what `compress` made of them. `effort` scales the lists that are read."""
+    """Searches `codes` (rows, width), through what `compress` made of them. `effort` scales how much is read."""
 
     def __init__(self, codes: Column, compressed: Column, effort: float = 1) -> None:
         self.codes, self._compressed, self._effort, self._lock = codes, compressed, effort, Lock()
         self._loaded: Any = None
+        # The rows never change, so no edit makes a query's hits stale.
+        self._cache_for = lru_cache(3)(lambda _: Cache[bytes](_CACHED_QUERIES))
         if len(compressed):
             import faiss  # noqa: F401  (so that the first search does not wait for it)
 
@@ -89,7 +94,24 @@ class VectorSearch:
             if allowed is not None:
                 return exact_nearest(self.codes, queries, count, allowed)
             return best_hits(nearest_among(self._all, queries, count), count)
-        owners, found = self._shortlist(queries, min(rows, int(count * _SHORTLIST)), allowed, rows)
+        if allowed is not None or count > _MOST_CACHED_HITS:
+            return self._approximate(queries, count, allowed, rows)
+        table = self._cache_for(count).through(list(map(bytes, queries)), lambda new: self._table(new, count))
+        owners, places = np.nonzero(table[:, 0] >= 0)
+        return owners, table[owners, 0, places].astype(np.int64), table[owners, 1, places].view(np.float32)
+
+    def _table(self, queries: list[bytes], count: int) -> Array:
+        """Return hits as (queries, 2, count): their rows, or -1, and the bits of their cosines."""
+        table = np.full((len(queries), 2, count), -1, np.int32)
+        if queries:
+            codes = np.frombuffer(b"".join(queries), np.int8).reshape(len(queries), -1)
+            owners, found, cosines = self._approximate(codes, count, None, len(self.codes))
+            places = Runs(owners).places()
+            table[owners, 0, places], table[owners, 1, places] = found, cosines.view(np.int32)
+        return table
+
+    def _approximate(self, queries: Array, count: int, allowed: Array | None, rows: int) -> Hits:
+        owners, found = self._shortlist(queries, min(rows, int(count * _SHORTLIST * self._effort)), allowed, rows)
         return best_hits([(owners, found, paired_cosines(queries, owners, self.codes, found))], count)
 
     @cached_property
@@ -124,7 +146,13 @@ class VectorSearch:
         if allowed is not None:
             bitmap = np.packbits(allowed, bitorder="little")
             parameters.sel = selector = faiss.IDSelectorBitmap(bitmap)  # noqa: F841  (FAISS keeps no reference)
-        found = index.search(_for_faiss(queries, False), count, params=parameters)[1]
+        # Between small searches, OpenMP's idle threads would spin on the cores that the encoder needs.
+        threads = faiss.omp_get_max_threads()
+        faiss.omp_set_num_threads(max(1, min(threads, len(queries) // _QUERIES_A_THREAD)))
+        try:
+            found = index.search(_for_faiss(queries, False), count, params=parameters)[1]
+        finally:
+            faiss.omp_set_num_threads(threads)
         pairs = np.sort((found << 32 | np.arange(len(queries))[:, None])[found >= 0])
         pairs = pairs[Runs(pairs).first]
         return pairs & 0xFFFFFFFF, pairs >> 32
