@@ -7,7 +7,7 @@ demo: .venv/base
 	PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: .venv/dev
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # Also installs the other extras, whose tests are otherwise skipped.
 test-all: .venv/train test

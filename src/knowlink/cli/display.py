@@ -14,13 +14,13 @@ from rich.table import Table
 from rich.text import Text
 
 from knowlink.data.documents import Candidate, Document, Mention
+from knowlink.data.notebook import colour
 from knowlink.data.progress import Advance
 
 if TYPE_CHECKING:
     from knowlink.link.store.records import Changes
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_COLOURS = [(0.9, "green"), (0.6, "yellow"), (0.0, "red")]
 
 
 class Bars:
@@ -79,12 +79,6 @@ def count(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
-def _colour(mention: Mention) -> str:
-    return (
-        "magenta" if mention.entity is None else next(c for least, c in _COLOURS if (mention.probability or 0) >= least)
-    )
-
-
 def _answer_row(mention: Mention, quote: bool) -> list[object]:
     best = mention.candidates[0] if mention.candidates else None
     if mention.entity is None or not best:
@@ -92,7 +86,7 @@ def _answer_row(mention: Mention, quote: bool) -> list[object]:
     else:
         entity, evidence = f"{best.entity} {best.name}", str(best.evidence if quote else best.evidence.unquoted())
     span = _plain(f"{mention.start}:{mention.end}", "dim")
-    return [span, _plain(mention.text, _colour(mention)), entity, f"{mention.probability:.2f}", _plain(evidence, "dim")]
+    return [span, _plain(mention.text, colour(mention)), entity, f"{mention.probability:.2f}", _plain(evidence, "dim")]
 
 
 def documents(linked: Iterable[Document], quote: bool) -> None:
@@ -103,7 +97,7 @@ def documents(linked: Iterable[Document], quote: bool) -> None:
         for mention in sorted(document.mentions or (), key=lambda mention: (mention.end, -mention.start)):
             start = max(done, mention.start)
             marked.append_text(_plain(document.text[done:start]))
-            marked.append_text(_plain(document.text[start : mention.end], f"bold underline {_colour(mention)}"))
+            marked.append_text(_plain(document.text[start : mention.end], f"bold underline {colour(mention)}"))
             marked.append_text(_plain(f"[{'NIL' if mention.entity is None else mention.entity}]", "dim"))
             done = mention.end
         console.rule(_plain(document.id), align="left", style="dim")

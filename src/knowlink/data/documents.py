@@ -148,6 +148,11 @@ class Document(msgspec.Struct, repr_omit_defaults=True):
             mention.text = self.text[mention.start : mention.end]
         return self
 
+    def _repr_html_(self) -> str:
+        from knowlink.data.notebook import as_html  # It imports this module.
+
+        return as_html(self)
+
     def error(self, cause: str) -> InputError:
         """Make an error that names this document and where it came from."""
         return InputError(f"document {self.id!r}: {cause}", self.origin)

@@ -1,18 +1,68 @@
 """Score answers against a person's labels."""
 
+import logging
 import sqlite3
 from collections import Counter, defaultdict
+from itertools import tee
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from knowlink.data import progress
 from knowlink.data.arrays import Array, Runs
-from knowlink.data.documents import Document
+from knowlink.data.documents import Document, fingerprint
+from knowlink.data.errors import InputError
+from knowlink.data.ids import Ids
+from knowlink.formats import DocumentSource, documents_in
+from knowlink.link.editing import named
+from knowlink.link.pipeline import Link
+from knowlink.link.store.generation import Reader
+from knowlink.link.store.stored import entity_ids, has_entity
 
 _RATES = ("accuracy", "recall@10", "new_surface", "unseen_entity", "ambiguous", "open_world")
 _TIMES_LABELLED = {"0": 0, "1": 1, "2-4": 2, "5-19": 5, "20-99": 20, "100+": 100}
 _CONFUSIONS = 10
 _COVERAGE_STEPS = 20
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(reader: Reader, gold: DocumentSource, link: Link, trained: frozenset[int]) -> dict[str, Any]:
+    """Link labelled documents and score them. `trained` are the fingerprints of the texts that the encoder has seen."""
+    with reader.reading() as (db, generation):
+        seen = Seen.read(db)
+        indexed, dev = ({text for (text,) in db.execute(f"SELECT fingerprint FROM {t}")} for t in ("documents", "dev"))
+    ids, fresh, known, in_dev, trained_on = _ids(reader), Scorer(seen), Scorer(seen), 0, 0
+    labelled = (d for d in documents_in(gold) if d.mentions == [] or any(m.is_gold for m in d.mentions or ()))
+    documents, copies = tee(ids.matched(labelled))
+    for answered, document in zip(progress.tracked(link(copies), "Evaluating"), documents, strict=True):
+        text = fingerprint(document.text)
+        (known if text in indexed else fresh).add(document, answered)
+        in_dev += text in dev
+        trained_on += text not in indexed and text in trained
+    if not fresh.mentions + known.mentions:
+        raise InputError("there are no labels to score against; knowlink's own answers do not count", named(gold))
+    if doubt := ids.doubt():
+        logger.warning("%s", doubt)
+    if in_dev and generation.model:
+        logger.warning("%d of these documents calibrated the index, so their figures are optimistic", in_dev)
+    if trained_on:
+        logger.warning("the encoder was trained on %d of these documents, so their figures are optimistic", trained_on)
+    return fresh.figures() | ({"indexed": known.figures()} if known.documents else {})
+
+
+def _ids(reader: Reader) -> Ids:
+    """Match ids to the index's, without holding it for longer than each question takes."""
+
+    def has(id: str) -> bool:
+        with reader.reading() as (db, _):
+            return has_entity(db, id)
+
+    def listed() -> list[tuple[str, Any]]:
+        with reader.reading() as (db, _):
+            return list(entity_ids(db))
+
+    return Ids(has, listed)
 
 
 class Seen(NamedTuple):
@@ -33,7 +83,7 @@ class Seen(NamedTuple):
         for text, ids in {(span[0], frozenset(ids)) for span, ids in spans.items()}:
             senses[text] += bool(ids)
         labelled = Counter(id for ids in spans.values() for id in ids)
-        return cls({id for (id,) in db.execute("SELECT id FROM entities")}, labelled, senses)
+        return cls({id for (id,) in db.execute("SELECT id FROM entities WHERE NOT retired")}, labelled, senses)
 
 
 def _percent(part: float, whole: float) -> float | None:

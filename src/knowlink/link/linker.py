@@ -1,6 +1,5 @@
 """The class that users meet."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -18,32 +17,30 @@ from knowlink.data import progress
 from knowlink.data.documents import Candidate, Document, DocumentLike, Evidence, Mention, as_document, fingerprint
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
-from knowlink.data.ids import Ids
 from knowlink.encode.devices import Device, check_device
 from knowlink.encode.encoder import Encoder
 from knowlink.formats import DocumentSource, EntitySource, documents_in, output_format, write_documents
 from knowlink.formats.files import PathLike, is_replaceable
 from knowlink.formats.together import reading_together
-from knowlink.link import browsing, building, discovery, editing, neighbours, resuming, updating
+from knowlink.link import browsing, building, discovery, editing, evaluation, neighbours, resuming, updating
 from knowlink.link.building import Means
 from knowlink.link.cluster.jobs import Cluster
 from knowlink.link.columns import checksum
+from knowlink.link.describing import describe
 from knowlink.link.doubts import Doubt, most_useful
-from knowlink.link.evaluation import Scorer, Seen
 from knowlink.link.fit.calibration import FEWEST_LABELS
 from knowlink.link.forecast import say_cost
 from knowlink.link.indexing import Indexer
-from knowlink.link.pipeline import Options, Pipeline
+from knowlink.link.pipeline import Link, Options, Pipeline
 from knowlink.link.rank.model import load_model
 from knowlink.link.store import folder
-from knowlink.link.store.database import FORMAT, State
+from knowlink.link.store.database import State
 from knowlink.link.store.edit import Edit
-from knowlink.link.store.entries import NIL
 from knowlink.link.store.generation import Description, Generation, Reader
 from knowlink.link.store.migration import migrate
 from knowlink.link.store.records import Changes
 from knowlink.link.store.snapshot import Search, exact_search
-from knowlink.link.store.stored import entity_ids, has_entity, stored_documents, stored_entities
+from knowlink.link.store.stored import stored_documents, stored_entities
 from knowlink.link.text.sites import Reading
 from knowlink.link.updating import Update
 from knowlink.link.views import Views
@@ -51,8 +48,6 @@ from knowlink.link.views import Views
 MAX_CANDIDATES = 1000
 
 _FOLDS = 10
-
-logger = logging.getLogger(__name__)
 
 
 def _listed(values: str | Iterable[str] | None) -> list[str]:
@@ -383,34 +378,8 @@ class Linker:
 
         Documents whose text is in the index would score too well, so they are scored apart, under `indexed`.
         """
-        with self._reader.reading() as (db, generation):
-            seen = Seen.read(db)
-            indexed, dev = (
-                {text for (text,) in db.execute(f"SELECT fingerprint FROM {t}")} for t in ("documents", "dev")
-            )
-        ids = self._ids()
-        fresh, known, in_dev, trained_on = Scorer(seen), Scorer(seen), 0, 0
-        labelled = (d for d in documents_in(gold) if d.mentions == [] or any(m.is_gold for m in d.mentions or ()))
-        documents, copies = tee(ids.matched(labelled))
-        linked = self.link_many(copies, detect=detect, exhaustive=exhaustive)
-        for answered, document in zip(progress.tracked(linked, "Evaluating"), documents, strict=True):
-            text = fingerprint(document.text)
-            (known if text in indexed else fresh).add(document, answered)
-            in_dev += text in dev
-            trained_on += text not in indexed and text in self._views(generation).encoder.seen
-        if not fresh.mentions + known.mentions:
-            raise InputError(
-                "there are no labels to score against; knowlink's own answers do not count", editing.named(gold)
-            )
-        if doubt := ids.doubt():
-            logger.warning("%s", doubt)
-        if in_dev and generation.model:
-            logger.warning("%d of these documents calibrated the index, so their figures are optimistic", in_dev)
-        if trained_on:
-            logger.warning(
-                "the encoder was trained on %d of these documents, so their figures are optimistic", trained_on
-            )
-        return fresh.figures() | ({"indexed": known.figures()} if known.documents else {})
+        link = partial(self.link_many, detect=detect, exhaustive=exhaustive)
+        return evaluation.evaluate(self._reader, gold, link, self._views(self._latest()).encoder.seen)
 
     def doubts(self, documents: DocumentSource, *, count: int = 100, detect: bool = False) -> list[Doubt]:
         """Link documents, and return the mentions that are most worth labelling, one for each name."""
@@ -470,41 +439,7 @@ class Linker:
 
     def info(self) -> dict[str, Any]:
         """Return the index's settings and sizes."""
-        with self._reader.reading() as (db, generation):
-            state, snapshot, _ = generation
-            counts = {
-                name: db.execute(f"SELECT count(*) FROM {source}").fetchone()[0]
-                for name, source in {
-                    "entities": "entities WHERE NOT retired",
-                    "documents": "documents",
-                    "labels": "(SELECT DISTINCT document, start, end FROM labels)",
-                    "dev_documents": "dev",
-                }.items()
-            }
-        names = described = contexts = 0
-        for layer in snapshot.layers:
-            living, listed = layer.visible("contexts"), layer.segment["rows"]["document"] == NIL
-            names += int(np.count_nonzero(layer.visible("rows") & listed))
-            described += int(np.count_nonzero(living & (layer.segment["contexts"]["document"] == NIL)))
-            contexts += int(np.count_nonzero(living))
-        manifest = self._views(generation).encoder.manifest
-        return counts | {
-            "names": names,
-            "descriptions": described,
-            "indexed_mentions": 0 if state.two_towers else contexts - described,
-            "max_mentions": state.max_mentions,
-            "types": sorted(snapshot.types),
-            "encoder": manifest.name,
-            "trained": manifest.method,
-            "detector": manifest.detector,
-            "lang": "en" if state.english else state.lang,
-            "calibrated_on": load_model(generation.model).examples,
-            "search": "compressed" if any(len(s.columns["names_search"]) for s in snapshot.segments) else "exact",
-            "segments": len(state.segments),
-            "bytes": sum(file.stat().st_size for file in self._reader.folder.rglob("*") if file.is_file()),
-            "format": FORMAT,
-            "generation": state.generation,
-        }
+        return describe(self._reader)
 
     def close(self) -> None:
         """Let go of the index's files and the encoder's threads."""
@@ -523,26 +458,13 @@ class Linker:
     def __repr__(self) -> str:
         return f"Linker({str(self.path)!r})"
 
-    def _ids(self) -> Ids:
-        """Match ids to the index's, without holding it for longer than each question takes."""
-
-        def has(id: str) -> bool:
-            with self._reader.reading() as (db, _):
-                return has_entity(db, id)
-
-        def listed() -> list[tuple[str, Any]]:
-            with self._reader.reading() as (db, _):
-                return list(entity_ids(db))
-
-        return Ids(has, listed)
-
     def _pipeline(self, generation: Generation, options: Options) -> Pipeline:
         search: Search | None = partial(exact_search, device=self._device) if options.exact else None
         if self._cluster and options.exact:
             search = self._cluster.search(self._reader.folder, generation.state)
         return Pipeline.of(generation, self._views(generation), options, search)
 
-    def _linking(self, options: Options) -> tuple[State, resuming.Link]:
+    def _linking(self, options: Options) -> tuple[State, Link]:
         """Return the newest generation's state, and what links a stream against it, here or on the cluster."""
         with self._reader.reading() as (db, generation):
             description = Description.read(db, generation.state) if self._cluster else None

@@ -25,6 +25,7 @@ from knowlink.link.threads import serial_blas
 from knowlink.link.views import Views
 
 T = TypeVar("T")
+Link = Callable[[Iterable[Document]], Iterator[Document]]
 
 _BATCHES_AT_ONCE = 2
 _CHARACTERS_A_BATCH = 300_000

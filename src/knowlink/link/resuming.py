@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -18,11 +18,10 @@ from knowlink.data.documents import Document
 from knowlink.data.errors import InputError, KnowlinkError
 from knowlink.formats import write_documents
 from knowlink.formats.files import is_compressed
+from knowlink.link.pipeline import Link
 from knowlink.link.store.database import NO_ROOM
 from knowlink.link.store.edit import delete
 from knowlink.link.store.folder import only_job
-
-Link = Callable[[Iterable[Document]], Iterator[Document]]
 
 # A job that stops sooner than this leaves nothing behind.
 SECONDS_BETWEEN_MARKS = 1.0
