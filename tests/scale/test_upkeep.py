@@ -143,6 +143,14 @@ def test_edits_and_removals_compact_by_themselves(build, monkeypatch):
     assert found(linker, f"{names[0]} and {names[-1]}") == [(names[-1], names[-1])]
 
 
+def test_an_index_can_be_emptied_and_filled_again(layered):
+    layered.remove([each.id for each in layered.entities()], [each.id for each in layered.documents()])
+    layered.compact()
+    assert found(layered, "MS and gout") == layered.nearest("gout") == layered.search("g") == []
+    layered.add([{"id": "G", "name": "gout"}])
+    assert found(layered, "MS and gout") == [("gout", "G")] and knowlink.check(layered.path).is_sound
+
+
 def flip(file, place=None):
     data = bytearray(file.read_bytes())
     data[len(data) // 3 if place is None else place] ^= 1

@@ -18,6 +18,7 @@ from knowlink.data.errors import InputError
 _ADDRESS = re.compile(r"<?\w+://(.*?(?:/wiki|/resource)|.*)[/#=]([^>]+?)/?>?")
 _PREFIXED = re.compile(r"([A-Za-z][\w.:-]*):([\w.-]*\d[\w.-]*)|([A-Z][A-Za-z]+)_(\d{5,})")
 _HARDLY, _IDS_TO_JUDGE_BY, _EXAMPLES = 0.05, 100_000, 3
+_SOUGHT_SINGLY = 3
 
 logger = logging.getLogger(__name__)
 
@@ -53,18 +54,20 @@ class Ids:
 
     Args:
         has: Says whether an id is known as it stands.
-        listed: Gives each entity's id with its alternative ids, the first time that one is not.
+        listed: Gives each entity's id with its alternative ids. It may leave out those in which some letters and
+            digits, in any case, are not.
     """
 
-    def __init__(self, has: Callable[[str], bool], listed: Callable[[], Iterable[tuple[str, Any]]]) -> None:
+    def __init__(self, has: Callable[[str], bool], listed: Callable[[str], Iterable[tuple[str, Any]]]) -> None:
         self._has, self._listed, self._met = has, listed, dict[str, bool]()
         self._changed: dict[str, str] = {}
+        self._sought = 0
         self.match = lru_cache(2**16)(self._match)
 
     @classmethod
     def of(cls, entities: Mapping[str, Entity]) -> Self:
         """Match ids to some entities that are in memory."""
-        return cls(entities.__contains__, lambda: ((id, each.extra.get(ALT_IDS)) for id, each in entities.items()))
+        return cls(entities.__contains__, lambda _: ((id, each.extra.get(ALT_IDS)) for id, each in entities.items()))
 
     def matched(self, documents: Iterable[Document], fewest: int | None = None) -> Iterator[Document]:
         """Pass documents on with the knowledge base's ids. If they have `fewest` ids or more, some must be its own."""
@@ -92,7 +95,7 @@ class Ids:
         """Say how the ids so far differ from the knowledge base's, if hardly any is one of them."""
         if (known := sum(self._met.values())) >= _HARDLY * len(self._met):
             return ""
-        own = list(islice((id for id, _ in self._listed()), len(self._met)))
+        own = list(islice((id for id, _ in self._listed("")), len(self._met)))
         if known >= _HARDLY * len(own):
             return ""
         theirs = list(islice((id for id, is_known in self._met.items() if not is_known), _EXAMPLES))
@@ -116,8 +119,11 @@ class Ids:
     def _match(self, id: str) -> str | None:
         if self._has(id):
             return id
-        form = _form(id)
-        candidates = [each for each in self._by_local.get(form.local, ()) if form.agrees(_form(each[0]))]
+        form, self._sought = _form(id), self._sought + 1
+        # For an edit's few new ids, sifting a large knowledge base is much quicker than indexing it.
+        clue = max(re.findall("[A-Za-z0-9]*", form.local), key=len)
+        forms = self._by_local(clue) if self._sought <= _SOUGHT_SINGLY else self._all_by_local
+        candidates = [each for each in forms.get(form.local, ()) if form.agrees(_form(each[0]))]
         # An exact alternative id is surest; then an entity's own id in another form.
         for sure in (lambda written, _: written == id, lambda written, owner: written == owner, lambda *_: True):
             if owners := {owner for written, owner in candidates if sure(written, owner)}:
@@ -125,9 +131,12 @@ class Ids:
         return None
 
     @cached_property
-    def _by_local(self) -> dict[str, list[tuple[str, str]]]:
+    def _all_by_local(self) -> dict[str, list[tuple[str, str]]]:
+        return self._by_local("")
+
+    def _by_local(self, clue: str) -> dict[str, list[tuple[str, str]]]:
         found = defaultdict(list)
-        for id, others in self._listed():
+        for id, others in self._listed(clue):
             for written in (
                 [id, *(each for each in others if isinstance(each, str))] if isinstance(others, list) else [id]
             ):

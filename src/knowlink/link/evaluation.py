@@ -58,9 +58,9 @@ def _ids(reader: Reader) -> Ids:
         with reader.reading() as (db, _):
             return has_entity(db, id)
 
-    def listed() -> list[tuple[str, Any]]:
+    def listed(clue: str) -> list[tuple[str, Any]]:
         with reader.reading() as (db, _):
-            return list(entity_ids(db))
+            return list(entity_ids(db, clue))
 
     return Ids(has, listed)
 

@@ -56,7 +56,7 @@ class Records:
 
     def ids(self) -> Ids:
         """Match ids to those of the knowledge base, and of earlier edits' labels."""
-        return Ids(lambda id: has_entity(self.db, id, self.first_number), lambda: entity_ids(self.db))
+        return Ids(lambda id: has_entity(self.db, id, self.first_number), lambda clue: entity_ids(self.db, clue))
 
     def put_entity(self, entity: Entity, released: bool = False) -> None:
         """Add an entity, or replace its record. Two records of one id in the same edit are merged.

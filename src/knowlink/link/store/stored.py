@@ -106,10 +106,11 @@ def has_entity(db: sqlite3.Connection, id: str, before: int | None = None) -> bo
     return bool(db.execute(query, [id, before]).fetchone())
 
 
-def entity_ids(db: sqlite3.Connection) -> Iterator[tuple[str, Any]]:
-    """Stream the id of each living entity that has a record, with its alternative ids."""
+def entity_ids(db: sqlite3.Connection, clue: str) -> Iterator[tuple[str, Any]]:
+    """Stream the id of each living entity whose record holds some letters and digits, with its alternative ids."""
     others = f"json_quote(json_extract(CAST(record AS TEXT), '$.{ALT_IDS}'))"
-    rows = db.execute(f"SELECT id, {others} FROM entities WHERE record IS NOT NULL AND NOT retired")
+    query = f"SELECT id, {others} FROM entities WHERE CAST(record AS TEXT) LIKE ? AND NOT retired"
+    rows = db.execute(query, [f"%{clue[:100]}%"])
     return ((id, msgspec.json.decode(listed)) for id, listed in rows)
 
 
