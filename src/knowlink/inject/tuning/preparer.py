@@ -55,7 +55,7 @@ class Preparer:
         self._most = min(encoder.positions, 2 * self.layout.length)
         self._facts = sources.facts(settings) if is_kbert else {}
         self._keyed: Mapping[str, Any] = encoder.fusion.rows if encoder.fusion else self._facts
-        self._ids_known = Ids(self._keyed.__contains__, lambda: ((id, None) for id in self._keyed))
+        self._ids_known = Ids(self._keyed.__contains__, lambda _: ((id, None) for id in self._keyed))
         self._branches = lru_cache(_PHRASES_KEPT)(self._tokenised_facts)
         self._ids = lru_cache(_PHRASES_KEPT)(
             lambda text: self.layout.tokenizer.encode(text, add_special_tokens=False).ids
