@@ -59,7 +59,7 @@ if __name__ == "__main__":
     options.add_argument("--split", choices=["dev", "test"], default="test")
     options.add_argument("--first", type=int, default=100, help="documents that the index starts from")
     options.add_argument("--pool", type=int, default=1000, help="documents under review")
-    options.add_argument("--seeds", type=int, default=3)
+    options.add_argument("--seeds", type=int, default=1)
     options.add_argument("--plot", type=Path)
     args = options.parse_args()
     for name in args.sets:

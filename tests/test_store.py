@@ -60,7 +60,7 @@ def test_overwriting_must_be_asked_for_and_shows_to_open_linkers(linker):
         Linker.build(linker.path, [*kb, {"id": "no name"}], lang="en", overwrite=True)
     assert linker.info()["entities"] == 7
     Linker.build(linker.path, kb, lang="en", overwrite=True).close()
-    assert answers(linker, "[gout] and [warfarin]") == ["G", None]
+    assert answers(linker, "[gout] and [warfarin]") == ["G", None] and linker.generation == 2
     assert len(list(linker.path.glob("encoder-*"))) == 1
 
 

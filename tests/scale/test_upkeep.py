@@ -94,6 +94,24 @@ def test_a_merge_keeps_the_other_ids_of_a_span(linker):
     assert answers(linker, "A [flutter].") == ["af"] and not linker.entities("unlisted")
 
 
+def test_a_curators_names_outlast_a_retirement_and_a_merge(linker):
+    linker.add([KB["cold"] | {"aliases": ["sniffles"]}, KB["af"] | {"aliases": ["flutters"]}])
+    rest = [each for id, each in KB.items() if id not in ("cold", "af")]
+    linker.update([*rest, {"id": "new", "name": "arrhythmia", "alt_ids": ["af"]}])
+    linker.update([*rest, {"id": "new", "name": "dysrhythmia", "alt_ids": ["af"]}, KB["cold"]])
+    assert found(linker, "He has sniffles and flutters.") == [("sniffles", "cold"), ("flutters", "new")]
+
+
+def test_an_open_linker_follows_a_restored_copy(linker, clinic):
+    linker.remove("warfarin")
+    shutil.rmtree(linker.path)
+    with pytest.raises(KnowlinkError, match="no such index"):
+        linker.link("Coumadin")
+    shutil.copytree(clinic.path, linker.path)
+    linker.label("Coumadin and dropsy", 13, 19, "af")
+    assert found(linker, "Coumadin and dropsy") == [("Coumadin", "warfarin"), ("dropsy", "af")]
+
+
 def test_the_wrong_file_retires_nothing(build):
     linker = build([{"id": name, "name": name} for name in invented_names(30)])
     with pytest.raises(InputError, match="retire 30 entities"):
@@ -195,6 +213,8 @@ def test_a_changed_record_is_reported_and_never_built_on(layered, change):
     execute(layered.path, f"UPDATE {change}")
     result = run("check", layered.path, "--json")
     assert result.returncode == 1 and "is changed" in json.loads(result.stdout)["lost"][0]
+    salvaged = knowlink.export(layered.path, layered.path.parent / "rest")
+    assert len(salvaged["lost"]) + salvaged["kb"] + salvaged["corpus"] == 14 > len(salvaged["lost"]) > 0
 
 
 def test_random_damage_never_changes_an_answer(layered, tmp_path):

@@ -47,7 +47,7 @@ def update(
             for each in made.orphans[:_ORPHANS_SHOWN]
         )
         display.table(shown, "retired entity", "where", "text")
-    return display.line("Nothing was changed." if dry_run else f"Updated {index}.")
+    return display.line("Nothing was changed." if dry_run or not any(kinds.values()) else f"Updated {index}.")
 
 
 @app.command(epilog="Example: knowlink compact diseases")
@@ -78,7 +78,7 @@ def check(
             display.line(f"{'Rebuilt' if found.rebuilt else 'Damaged'}: {finding}")
         for finding in found.lost:
             display.line(f"Beyond repair: {finding}")
-        advice = "restore it from a copy or an export" if found.lost else "check it without --dry-run"
+        advice = "restore a copy, or `export` what is left" if found.lost else "check it without --dry-run"
         display.line(f"{index} is sound." if found.is_sound else f"{index} is damaged; {advice}.")
     raise typer.Exit(not found.is_sound)
 
@@ -90,7 +90,11 @@ def export(
     """Write all of an index's entities and labels as JSON lines, from which `index` builds it again."""
     done = knowlink.export(index, out)
     if json:
-        return display.as_json(done)
-    counts = display.count(done["kb"], "entity", "entities"), display.count(done["corpus"] + done["dev"], "document")
-    display.line(f"Wrote {counts[0]} and {counts[1]}. To build the index again:")
-    return display.line(done["command"])
+        display.as_json(done)
+    else:
+        documents = display.count(done["corpus"] + done["dev"], "document")
+        display.line(
+            f"Wrote {display.count(done['kb'], 'entity', 'entities')} and {documents}. To build the index again:"
+        )
+        display.line(done["command"])
+    raise typer.Exit(bool(done["lost"]))

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 import msgspec
 
 from knowlink.data.errors import InputError
-from knowlink.formats.files import PathLike, writing
+from knowlink.formats.files import PathLike
 
 logger = logging.getLogger(__name__)
 
@@ -29,13 +30,14 @@ _current: ContextVar[Rejects | None] = ContextVar("rejects", default=None)
 @contextmanager
 def rejecting(path: PathLike) -> Iterator[Rejects]:
     """Within the block, skip bad records, and write each to a file as a line of JSON: its `error` and the `record`."""
-    with writing(path) as stream:
+    # It is written as it goes, since it may hold the reason why the job then fails.
+    with Path(path).open("wb", buffering=0) as stream:
         token = _current.set(rejects := Rejects(stream))
         try:
             yield rejects
         finally:
             _current.reset(token)
-    logger.warning("records rejected: %s, which are in %s", f"{rejects.count:,}", path)
+            logger.warning("records rejected: %s, which are in %s", f"{rejects.count:,}", path)
 
 
 def reject(error: InputError, record: object) -> None:

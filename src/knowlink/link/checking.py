@@ -23,7 +23,7 @@ from knowlink.link.store.segment import Segment
 from knowlink.link.views import Views
 
 _SHOWN = 5
-_CHANGED = {
+CHANGED = {
     "entity": "SELECT id FROM entities WHERE checksum IS NOT checksum(record)",
     "document": "SELECT id FROM documents WHERE checksum IS NOT checksum(record)",
     "a label in document": """SELECT id FROM labels JOIN documents ON document = number
@@ -85,7 +85,7 @@ def lost_records(db: sqlite3.Connection) -> list[str]:
     if (faults := [fault for (fault,) in db.execute(f"PRAGMA integrity_check({_SHOWN})")]) != ["ok"]:
         return [f"{DATABASE}: {fault}" for fault in faults]
     add_checksums(db)
-    found = ((kind, id) for kind, query in _CHANGED.items() for (id,) in db.execute(f"{query} LIMIT {_SHOWN}"))
+    found = ((kind, id) for kind, query in CHANGED.items() for (id,) in db.execute(f"{query} LIMIT {_SHOWN}"))
     return [f"{DATABASE}: {kind} {id!r} is changed" for kind, id in found]
 
 

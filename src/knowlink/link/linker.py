@@ -215,7 +215,7 @@ class Linker:
         admitted = editing.admitted(documents_in(documents), state)
         if not is_replaceable(output):
             return write_documents(output, progress.tracked(link(admitted), "Linking"), snippets, format)
-        job = str(checksum(msgspec.json.encode([state, chosen, snippets])))
+        job = checksum(msgspec.json.encode(state)), str(chosen._asdict() | {"snippets": snippets})
         return resuming.link_into(Path(output), format, snippets, admitted, link, job, overwrite)
 
     def link_unseen(self, documents: Iterable[DocumentLike]) -> list[Document]:

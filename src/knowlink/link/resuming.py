@@ -29,10 +29,15 @@ SECONDS_BETWEEN_MARKS = 1.0
 logger = logging.getLogger(__name__)
 
 
+class _Refusal(KnowlinkError):
+    """An interrupted job cannot be resumed."""
+
+
 class _Mark(msgspec.Struct):
     """How far a job has come: so many documents, with this hash, whose answers take so many bytes, with that hash."""
 
-    job: str
+    index: int
+    options: str
     documents: int = 0
     input: str = xxh3_128().hexdigest()
     size: int = 0
@@ -40,9 +45,15 @@ class _Mark(msgspec.Struct):
 
 
 def link_into(
-    output: Path, format: str, snippets: bool, documents: Iterator[Document], link: Link, job: str, restart: bool
+    output: Path,
+    format: str,
+    snippets: bool,
+    documents: Iterator[Document],
+    link: Link,
+    job: tuple[int, str],
+    restart: bool,
 ) -> int:
-    """Write the answers, and return how many. `job` stands for the index and the options."""
+    """Write the answers, and return how many. `job` is a hash of the index, and the options."""
     work = (target := output.resolve()).with_name(f".{target.name}.unfinished")
     if not target.parent.is_dir():
         raise InputError("cannot write here: there is no such folder", str(output))
@@ -54,10 +65,10 @@ def link_into(
             with (work / "answers").open("a+b") as answers:
                 count = _Job(work, answers, output, job).run(documents, link, snippets)
         except BaseException as error:
-            if (work / "mark").exists():
-                logger.warning("the finished answers are kept in %s; the same command goes on from there", work)
-            else:
+            if not (work / "mark").exists():
                 delete(work)
+            elif not isinstance(error, _Refusal):
+                logger.warning("the finished answers are kept in %s; the same command goes on from there", work)
             if isinstance(error, OSError) and error.errno in NO_ROOM:
                 raise KnowlinkError(f"{output}: {error.strerror}") from None
             raise
@@ -73,7 +84,7 @@ def link_into(
 
 
 class _Job:
-    def __init__(self, work: Path, answers: IO[bytes], output: Path, job: str) -> None:
+    def __init__(self, work: Path, answers: IO[bytes], output: Path, job: tuple[int, str]) -> None:
         self._work, self._answers, self._name, self._job = work, answers, output, job
         self._input, self._output, self._count, self._size = xxh3_128(), xxh3_128(), 0, 0
 
@@ -111,8 +122,10 @@ class _Job:
             mark = msgspec.json.decode((self._work / "mark").read_bytes(), type=_Mark)
         except msgspec.DecodeError:
             raise self._refusal("its notes are damaged") from None
-        if mark.job != self._job:
-            raise self._refusal("the index or the options have changed since")
+        if mark.index != self._job[0]:
+            raise self._refusal("the index has changed since")
+        if mark.options != self._job[1]:
+            raise self._refusal(f"it had other options: {mark.options}")
         for document in progress.tracked(islice(documents, mark.documents), "Resuming", mark.documents):
             self._input.update(document.to_json())
         if self._input.hexdigest() != mark.input:
@@ -128,7 +141,7 @@ class _Job:
         return True
 
     def _refusal(self, cause: str) -> KnowlinkError:
-        return KnowlinkError(f"{self._name}: an earlier job was interrupted, but {cause}; --overwrite starts anew")
+        return _Refusal(f"{self._name}: an earlier job was interrupted, but {cause}; --overwrite starts anew")
 
     def _sync(self) -> None:
         self._answers.flush()
@@ -136,6 +149,6 @@ class _Job:
 
     def _mark(self) -> None:
         self._sync()
-        mark = _Mark(self._job, self._count, self._input.hexdigest(), self._size, self._output.hexdigest())
+        mark = _Mark(*self._job, self._count, self._input.hexdigest(), self._size, self._output.hexdigest())
         (self._work / "next").write_bytes(msgspec.json.encode(mark))
         (self._work / "next").replace(self._work / "mark")

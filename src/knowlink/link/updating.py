@@ -61,12 +61,7 @@ def update(edit: Edit, release: Iterable[Entity], force: bool) -> Update:
         WHERE id NOT IN (SELECT id FROM release) AND (release IS NOT NULL OR id IN (SELECT old FROM heirs))"""
     for number, id, living, heir in db.execute(absent).fetchall():
         if heir:
-            moved = records.move_labels(
-                number, *db.execute("SELECT number FROM entities WHERE id = ?", [heir]).fetchone()
-            )
-            made.moved_labels += moved
-            if db.execute("SELECT ? OR NOT retired FROM entities WHERE number = ?", [moved, number]).fetchone()[0]:
-                made.merged[id] = heir
+            _merge(edit, number, id, heir, made)
         elif living:
             made.retired.append(id)
         if heir or living:
@@ -106,11 +101,24 @@ def _take(edit: Edit, id: str, made: Update) -> None:
     """Store an entity that is new, or not as in the last release."""
     record, released = edit.db.execute("SELECT record, checksum FROM release WHERE id = ?", [id]).fetchone()
     entity = entity_of(record, released)
-    query = "SELECT record, checksum, release FROM entities WHERE id = ? AND record IS NOT NULL AND NOT retired"
-    if known := edit.db.execute(query, [id]).fetchone():
-        older = entity_of(*known[:2])
-        entity = entity if known[1] == known[2] else entity.merged(older)
-    if not known or entity != older:
-        (made.changed if known else made.added).append(id)
+    query = "SELECT record, checksum, release, retired FROM entities WHERE id = ? AND record IS NOT NULL"
+    older = None
+    for stored, expected, release, retired in edit.db.execute(query, [id]).fetchall():
+        entity = entity if expected == release else entity.merged(entity_of(stored, expected))
+        older = None if retired else entity_of(stored, expected)
+    if entity != older:
+        (made.changed if older else made.added).append(id)
         edit.records.put_entity(entity)
     edit.db.execute("UPDATE entities SET release = ? WHERE id = ?", [released, id])
+
+
+def _merge(edit: Edit, number: int, id: str, heir: str, made: Update) -> None:
+    """Give an entity's labels to its heir, and its names too if an edit has had a hand in them."""
+    query = "SELECT number, record, checksum, release, retired FROM entities WHERE id = ?"
+    (_, *record, release, retired), (new, *theirs, _, _) = (edit.db.execute(query, [n]).fetchone() for n in (id, heir))
+    made.moved_labels += (moved := edit.records.move_labels(number, new))
+    if moved or not retired:
+        made.merged[id] = heir
+    if id in made.merged and record[0] and record[1] != release:
+        older, entity = entity_of(*record), entity_of(*theirs)
+        edit.records.put_entity(entity.merged(Entity(heir, older.name, older.aliases)))

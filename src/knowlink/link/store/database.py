@@ -157,9 +157,10 @@ def copy_from(connection: sqlite3.Connection, attached: str) -> None:
 
 def read_state(connection: sqlite3.Connection, folder: Path) -> State:
     """Read the state, and refuse a format that this release does not know."""
-    if (found := stored_format(connection)) != FORMAT:
-        cause = f"has format {found}, which needs a newer knowlink" if found else "was never finished; build it again"
-        raise KnowlinkError(f"{folder}: the index {cause}")
+    if not (found := stored_format(connection)):
+        raise DamageError(folder / DATABASE, "it is empty")
+    if found != FORMAT:
+        raise KnowlinkError(f"{folder}: the index has format {found}, which needs a newer knowlink")
     state, expected = connection.execute("SELECT state, checksum FROM state").fetchone() or (b"", None)
     if not isinstance(state, bytes) or checksum(state) != expected:
         raise DamageError(folder / DATABASE, "its list of the index's files is changed")

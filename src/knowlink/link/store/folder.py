@@ -1,5 +1,6 @@
 """An index's folder: publish its next generation in one transaction, or a whole new index in one step."""
 
+import logging
 import re
 import sqlite3
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ JOURNAL = "journal"
 
 _UNFINISHED = ".unfinished"
 _PART = re.compile(r"(encoder|rows|search|run|segment)-[0-9a-f]{12}")
+
+logger = logging.getLogger(__name__)
 
 
 class Abandon(Exception):
@@ -92,6 +95,8 @@ def creating(target: Path, overwrite: bool) -> Iterator[Edit]:
             _publish(workshop, target, edit.state)
         finally:
             _leave(workshop)
+            if workshop.exists():
+                logger.warning("what has been encoded is kept in %s, for when the same build is run again", workshop)
 
 
 @contextmanager
@@ -152,7 +157,10 @@ def _publish(workshop: Path, target: Path, state: State) -> None:
                 db.execute("ATTACH ? AS built", [str(workshop / DATABASE)])
                 with transaction(db, write=True):
                     move(*state.parts())
+                    with suppress(KnowlinkError):
+                        state.generation += database.read_state(db, target).generation
                     database.copy_from(db, "built")
+                    database.write_state(db, state)
         delete(workshop)
         with closing(database.connect(target)) as db, transaction(db, write=True):
             _sweep(db, target)

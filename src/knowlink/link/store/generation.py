@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import RLock
 from typing import NamedTuple, Self
@@ -97,17 +97,31 @@ class Reader:
         self.folder, self._lock = folder, RLock()
         self._latest: Generation | None = None
         with explained(folder):
-            self._db = database.connect(folder)
+            self._file, self._db = self._identity(), database.connect(folder)
 
     @contextmanager
     def reading(self) -> Iterator[tuple[sqlite3.Connection, Generation]]:
         """Hold the newest generation and its records still. Writers wait to commit, so be brief."""
-        with self._lock, explained(self.folder), transaction(self._db, write=False):
+        with self._lock, explained(self.folder), transaction(self._connected(), write=False):
             state = database.read_state(self._db, self.folder)
             if not self._latest or self._latest.state != state:
                 database.check_tables(self._db, self.folder, state)
                 self._latest = assemble(self.folder, Description.read(self._db, state), self._latest)
             yield self._db, self._latest
+
+    def _identity(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            status = (self.folder / database.DATABASE).stat()
+            return status.st_dev, status.st_ino
+        return None
+
+    def _connected(self) -> sqlite3.Connection:
+        """Follow the folder's name to another database, as when a copy has been restored."""
+        if (file := self._identity()) != self._file:
+            self._db, earlier = database.connect(self.folder), self._db
+            self._file, self._latest = file, None
+            earlier.close()
+        return self._db
 
     def close(self) -> None:
         """Let go of the index's files."""
