@@ -23,7 +23,7 @@ from speed import in_new_process
 from knowlink import Document, Entity, Linker, Mention, read_documents, read_entities
 from knowlink.data.arrays import Array
 from knowlink.encode.encoder import Encoder
-from knowlink.encode.vectors import to_codes, widen
+from knowlink.encode.vectors import paired_cosines, to_codes, widen
 from knowlink.link.rank.retrieval import make_queries, name_vectors
 from knowlink.link.store.snapshot import Snapshot
 from knowlink.link.text.names import read_name
@@ -153,6 +153,10 @@ def search(data: Path, index: Path, context_set: str) -> dict:
         test = read_documents(data / name / "test.jsonl.gz")
         return [site for d in test for site in Reading(d.text).sites((m.start, m.end, None) for m in d.mentions)]
 
+    def cosines(name: str, queries: Array, ids: Array) -> Array:
+        rows = snapshot.take("name_vectors", ids) if name == "names" else snapshot.take("full_vectors", ids)[:, 0]
+        return paired_cosines(queries, np.arange(len(ids)), rows, np.arange(len(ids)))
+
     def entities_of(name: str, ids: Array) -> Array:
         if name == "contexts":
             return snapshot.take("contexts", ids)["entity"]
@@ -170,7 +174,11 @@ def search(data: Path, index: Path, context_set: str) -> dict:
         started = time.perf_counter()
         asked, ids, _ = nearest(queries, HITS)
         ours, (exact, theirs) = time.perf_counter() - started, by_faiss(snapshot, name, queries)
-        same = entities_of(name, ids[np.unique(asked, return_index=True)[1]]) == entities_of(name, exact)
+        found = ids[np.unique(asked, return_index=True)[1]]
+        # Of rows that are equally near, either is the nearest.
+        same = (entities_of(name, found) == entities_of(name, exact)) | (
+            cosines(name, queries, found) == cosines(name, queries, exact)
+        )
         figures[name] = {"vectors": int(snapshot.bases(name)[-1]), "us": round(1e6 * ours / len(queries))}
         figures[name] |= {"times_faiss": round(theirs / ours, 1), "same_top": round(100 * same.mean(), 2)}
         if name == "names":

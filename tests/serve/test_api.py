@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 from helpers import EXAMPLES, answers, doc, invented_names, run, write
 
@@ -187,9 +188,17 @@ def test_overload_gets_503_while_health_still_answers(client, linker, monkeypatc
     assert health.status_code == slow.result().status_code == client.post("/link", json=SMOKER).status_code == 200
 
 
-def test_requests_at_once_get_their_own_answers_and_errors(client, linker):
+@pytest.mark.parametrize("helper", ["none", "alive", "killed"])
+def test_requests_at_once_get_their_own_answers_and_errors(connect, linker, helper):
+    before = set(psutil.Process().children())
+    client = connect(linker, workers=1 if helper == "none" else 2)
+    started = set(psutil.Process().children()) - before
+    assert len(started) == (helper != "none")
+    if helper == "killed":
+        started.pop().kill()
+    linker.label(NOTES[1], 4, 6, "af")
     documents = [NOTES[n % 3] | {"id": str(n), "lang": "de" if n % 7 == 0 else "en"} for n in range(60)]
-    with ThreadPoolExecutor(20) as pool:
+    with client, ThreadPoolExecutor(20) as pool:
         replies = pool.map(
             lambda d: client.post("/link", json=d, params={"candidates": 1 + int(d["id"]) % 2}), documents
         )
@@ -227,7 +236,8 @@ def test_the_log_holds_no_text(serve, linker):
 
 
 def test_acknowledged_edits_survive_a_kill(serve, linker):
-    server, acknowledged = serve(linker.path), []
+    server, acknowledged = serve(linker.path, "--workers", "2"), []
+    (helper,) = psutil.Process(server.process.pid).children()
 
     def label(name):
         body = {"document": doc(f"About {name}."), "start": 6, "end": 14, "entity": "af"}
@@ -242,6 +252,7 @@ def test_acknowledged_edits_survive_a_kill(serve, linker):
     with Linker.open(linker.path) as reopened:
         assert 25 <= len(acknowledged) < 60
         assert all(reopened.labels(f"About {name}.") for name in acknowledged)
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs([helper], 3)[1])
 
 
 def test_schemathesis_finds_no_server_error(serve, linker, tmp_path):

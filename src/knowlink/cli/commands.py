@@ -310,6 +310,9 @@ def serve(
         list[str] | None, Option(metavar="URL", help="A further OpenRefine that may reconcile. Repeatable.")
     ] = None,
     max_mb: Annotated[int, Option(metavar="N", min=1, help="The largest request, in MiB.")] = 16,
+    workers: Annotated[
+        int | None, Option(metavar="N", min=1, help="Processes that link. Default: up to 4; 1 for a large index.")
+    ] = None,
     format: Format = None,
     column: Column = None,
 ) -> None:
@@ -325,6 +328,7 @@ def serve(
         hosts=allow_host or (),
         origins=allow_origin or (),
         max_mb=max_mb,
+        workers=workers,
     )
 
 

@@ -41,8 +41,8 @@ def linking(desk: Desk) -> APIRouter:
             raise InputError(f"there is no option {min(unknown)!r}; choose from {', '.join(_LINK_OPTIONS)}")
         body = await parsed(request, bodies.Documents)
         documents = documents_of(body) if isinstance(body, list) else [document_of(body)]
-        linked = await desk.link(documents, Options(detect, exhaustive, tuple(types or ()), candidates))
-        records = [msgspec.Raw(document.to_json(snippets)) for document in linked]
+        options = Options(detect, exhaustive, tuple(types or ()), candidates)
+        records = list(map(msgspec.Raw, await desk.link_to_json(documents, options, snippets)))
         return reply(records if isinstance(body, list) else records[0])
 
     @routes.get("/entities", **described(gives=list[bodies.EntityJson]))

@@ -51,6 +51,7 @@ def create_app(
     hosts: Iterable[str] = (),
     origins: Iterable[str] = (),
     max_mb: int = 16,
+    workers: int = 1,
 ) -> FastAPI:
     """Return the service as an ASGI application.
 
@@ -62,11 +63,12 @@ def create_app(
         hosts: Names by which clients reach the service, besides those of loopback.
         origins: The addresses of further OpenRefines, besides one on port 3333 of the user's machine.
         max_mb: The largest request, in MiB.
+        workers: How many processes link requests that come at once. Each has the index open.
     """
     if token is not None and not re.fullmatch(rf"[!-~]{{{SHORTEST_TOKEN},}}", token):
         raise InputError(f"a token needs at least {SHORTEST_TOKEN} characters, all ASCII and none a space")
     names, sites = frozenset(host.lower() for host in hosts), OPENREFINE.union(map(_origin, origins))
-    policy, desk = Policy(token, names, sites, read_only, max_mb * 2**20), Desk(linker, read_only)
+    policy, desk = Policy(token, names, sites, read_only, max_mb * 2**20), Desk(linker, read_only, workers)
     summary = "Link text to a knowledge base, and correct the links. Offsets count code points."
     app = FastAPIOffline(title="knowlink", summary=summary, version=version("knowlink"), redoc_url=None)
     app.state.policy = policy

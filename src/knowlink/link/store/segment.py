@@ -34,6 +34,8 @@ class Segment:
 
     def __init__(self, columns: dict[str, Column], until: int = 2**31, name: str = "") -> None:
         self.columns, self.until, self.name = columns, until, name
+        searched = (each for each in _EFFORTS if f"{each}_search" in columns)
+        self.searches = {n: VectorSearch(self.vectors(n), columns[f"{n}_search"], _EFFORTS[n]) for n in searched}
 
     @classmethod
     def of(cls, entries: Entries, manifest: Manifest) -> Self:
@@ -68,11 +70,6 @@ class Segment:
     def vectors(self, name: str) -> Column:
         """Return what is searched of the `names` or the `contexts`."""
         return self.columns["name_vectors"] if name == "names" else self.columns["full_vectors"].first_of_each()
-
-    @cached_property
-    def searches(self) -> dict[str, VectorSearch]:
-        """The search of the `names`, and that of the `contexts`."""
-        return {n: VectorSearch(self.vectors(n), self.columns[f"{n}_search"], effort) for n, effort in _EFFORTS.items()}
 
     @cached_property
     def keys(self) -> marisa_trie.Trie:
