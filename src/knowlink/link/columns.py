@@ -25,7 +25,7 @@ BLOCK = 2**16
 # Linux may map this much around a byte that is read.
 PAGE = 2**21
 # Past so many, the process lets go of its mapped pages. The system keeps them cached while it has room.
-RESIDENT_PAGES = 160
+RESIDENT_PAGES = 128
 
 _ALIGNMENT = 64
 _SMALL = 2**22

@@ -30,7 +30,7 @@ Link = Callable[[Iterable[Document]], Iterator[Document]]
 _BATCHES_AT_ONCE = 2
 _CHARACTERS_A_BATCH = 300_000
 _DOCUMENT_OVERHEAD = 100
-_SITES_A_BATCH = 4096
+_SITES_A_BATCH = 2048
 _SITES_A_PASSAGE = 1024
 
 
