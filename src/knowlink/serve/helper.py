@@ -58,11 +58,12 @@ class Helper:
 def _main() -> None:
     with Linker.open(sys.argv[1]) as linker:
         while batch := _receive(sys.stdin.buffer):
-            records, *rest = msgspec.msgpack.decode(batch, type=tuple[list[bytes], Options, bool])
+            records, options, snippets = msgspec.msgpack.decode(batch, type=tuple[list[bytes], Options, bool])
             answers = None
             # The service then links the batch itself, and meets the error there.
             with suppress(Exception):
-                answers = linked_json(linker, [Document.from_dict(msgspec.json.decode(r)) for r in records], *rest)
+                documents = [Document.from_dict(msgspec.json.decode(record)) for record in records]
+                answers = linked_json(linker, documents, options, snippets)
             _send(sys.stdout.buffer, answers)
 
 
