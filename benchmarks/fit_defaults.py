@@ -34,6 +34,7 @@ from knowlink.link.rank.model import Model
 from knowlink.link.rank.network import Network
 from knowlink.link.rank.stages import LOCAL_SIGNALS, doubt_signals
 from knowlink.link.store import database, folder
+from knowlink.link.store.edit import Edit
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.snapshot import Snapshot
 from knowlink.link.store.stored import dev_documents, stored_documents
@@ -179,16 +180,16 @@ def marked(sentence: str, lang: str, entity: str | None, surface: str | None = N
 def small_index(scratch: Path, views: Views, kb: list, corpus: list, queries: list) -> list[Examples]:
     """Index a few records with an encoder that is already loaded, and rank the queries."""
     with folder.editing(scratch) as old:
-        encoder = old.state.encoder
         database.reset(old.db)
-        edit = folder.Edit(old.db, scratch)
-        edit.state.encoder, edit.state.max_mentions = encoder, 1000
+        edit = Edit(old.db, scratch, database.State(old.state.encoder, max_mentions=1000))
         for entity in entities_in(kb):
             edit.records.put_entity(entity)
         for document in corpus:
             edit.records.put_document(document)
         Indexer(edit, views, None).run()
-        return list(gather(edit.db, edit.preview().snapshot, views, queries))
+        examples = list(gather(edit.db, edit.preview().snapshot, views, queries))
+        raise folder.Abandon
+    return examples
 
 
 def deal_senses(names: list[dict], rng: random.Random) -> tuple[list, list, list]:

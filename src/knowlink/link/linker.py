@@ -357,10 +357,10 @@ class Linker:
 
         `dev` takes the place of the index's dev documents.
         """
-        with folder.editing(self._reader.folder) as edit:
+        with self._editing() as (edit, _, views):
             if dev is not None:
                 editing.set_dev(edit, editing.admitted(documents_in(dev), edit.state))
-            labels = editing.refit(edit, self._views(self._latest()))
+            labels = editing.refit(edit, views)
             if dev is not None and not labels:
                 raise InputError(f"calibrating takes at least {FEWEST_LABELS} labels in all", editing.named(dev))
             return labels
