@@ -147,10 +147,8 @@ class Linker:
             check_device(here := "cpu" if ray else device)
             inputs = stack.enter_context(reading_together(kb, corpus, lang, lambda forecast: say_cost(*forecast)))
             edit.state.lang, edit.state.max_mentions = lang, max_mentions
-            held_out, means = (
-                None if dev is None else documents_in(dev),
-                Means(here, cluster.encode if cluster else None),
-            )
+            held_out = None if dev is None else documents_in(dev)
+            means = Means(here, cluster.encode if cluster else None)
             building.fill(edit, *inputs, held_out, encoder, most_linked, new_ids, overwrite, means)
         return cls(path, device=here)
 

@@ -38,10 +38,10 @@ class _Mark(msgspec.Struct):
 
     index: int
     options: str
-    documents: int = 0
-    input: str = xxh3_128().hexdigest()
-    size: int = 0
-    output: str = xxh3_128().hexdigest()
+    documents: int
+    input: str
+    size: int
+    output: str
 
 
 def link_into(
@@ -89,7 +89,7 @@ class _Job:
         self._input, self._output, self._count, self._size = xxh3_128(), xxh3_128(), 0, 0
 
     def run(self, documents: Iterator[Document], link: Link, snippets: bool) -> int:
-        resumed = self._resume(documents)
+        marked = self._resume(documents)
         asked: deque[bytes] = deque()
 
         def noted() -> Iterator[Document]:
@@ -97,7 +97,7 @@ class _Job:
                 asked.append(document.to_json())
                 yield document
 
-        marked, due = resumed, time.monotonic() + SECONDS_BETWEEN_MARKS
+        due = time.monotonic() + SECONDS_BETWEEN_MARKS
         try:
             for linked in progress.tracked(link(noted()), "Linking"):
                 self._answers.write(line := linked.to_json(snippets) + b"\n")
