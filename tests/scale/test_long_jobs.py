@@ -122,6 +122,9 @@ def test_bad_records_go_to_a_counted_file(clinic, tmp_path):
 def test_a_rejected_document_changes_nothing(linker, tmp_path):
     with knowlink.rejecting(tmp_path / "bad.jsonl") as rejects:
         linker.add(corpus=[doc("Other [text].", "T", id="note-1"), doc("He has [gout].", "G")])
+        for ask in linker.link, linker.nearest:
+            with pytest.raises(InputError, match="English only"):
+                ask(doc("[Gicht]", lang="de"))
     assert rejects.count == 1 and answers(linker, "[gout]") == ["G"] and not linker.entities("T")
 
 

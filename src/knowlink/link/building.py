@@ -2,10 +2,8 @@
 
 import logging
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from contextvars import Context
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +16,7 @@ from knowlink.data.errors import InputError, KnowlinkError
 from knowlink.encode.bulk import BulkEncoder, Spread
 from knowlink.encode.devices import Device
 from knowlink.formats.files import PathLike
-from knowlink.link.editing import FEWEST_IDS, admitted, put, refit, set_dev
+from knowlink.link.editing import FEWEST_IDS, admitted, put, refit, set_dev, suited
 from knowlink.link.forecast import say_cost
 from knowlink.link.indexing import Indexer
 from knowlink.link.store.edit import Edit, delete
@@ -110,7 +108,7 @@ def _encode(edit: Edit, documents: Iterable[Document], means: Means, journal: Pa
     with closing(BulkEncoder(edit.folder / state.encoder, means.device, journal, means.spread)) as encoder:
         state.english = encoder.manifest.english_only or is_english(state.lang or "")
         state.two_towers = encoder.manifest.two_towers
-        # These are stored already, so it is too late to set one aside.
-        Context().run(deque, admitted(documents, state), 0)
+        for document in documents:
+            suited(document, state)
         Indexer(edit, views := Views(encoder), None).run()
         refit(edit, views)

@@ -35,12 +35,22 @@ def named(source: Any) -> str:
     return display_name(source) if is_path(source) else ""
 
 
+def suited(document: Document, state: State) -> Document:
+    """Refuse another language in an English index, where answers would be silently wrong."""
+    if state.english and document.lang and not is_english(document.lang):
+        raise document.error(
+            f"its lang is {document.lang!r}, but the index is for English only; build one with --lang mul"
+        )
+    return document
+
+
 def admitted(documents: Iterable[Document], state: State) -> Iterator[Document]:
-    """Pass documents on, but refuse other languages in an English index, where answers would be silently wrong."""
+    """Pass on the documents of a stream that suit the index, and reject the others."""
     for document in documents:
-        if state.english and document.lang and not is_english(document.lang):
-            cause = f"its lang is {document.lang!r}, but the index is for English only; build one with --lang mul"
-            reject(document.error(cause), document.to_json())
+        try:
+            suited(document, state)
+        except InputError as error:
+            reject(error, document.to_json())
         else:
             yield document
 

@@ -174,7 +174,7 @@ class Linker:
         """
         options = _options(detect, exhaustive, types, candidates, exact)
         pipeline = self._pipeline(generation := self._latest(), options)
-        return next(pipeline.link_many(editing.admitted([as_document(document)], generation.state)))
+        return next(pipeline.link_many([editing.suited(as_document(document), generation.state)]))
 
     def link_many(
         self,
@@ -252,7 +252,7 @@ class Linker:
         _check_count(count)
         generation, document = self._latest(), as_document(document)
         end = len(document.text) if end is None else end
-        (document,) = editing.admitted([replace(document, mentions=[Mention(start, end)]).checked()], generation.state)
+        document = editing.suited(replace(document, mentions=[Mention(start, end)]).checked(), generation.state)
         (site,) = Reading(document.text, document.title).sites([(start, end, None)])
         pipeline = self._pipeline(generation, Options(exact=exact))
         return neighbours.nearest(pipeline.snapshot, pipeline.views, site, count, per_entity)
