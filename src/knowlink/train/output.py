@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from knowlink.data.errors import KnowlinkError
+from knowlink.link.store.folder import only_job
 
 CHECKPOINT = "checkpoint.safetensors"
 RESULT, REPORT = "result", "training.json"
@@ -53,22 +53,9 @@ def drafting(target: Path, identity: bytes, mark: str, overwrite: bool) -> Itera
     A draft with the same `identity` keeps its checkpoint, so that the same command goes on from there.
     """
     draft = draft_of(target)
-    if draft.exists() and not (draft / _IDENTITY).exists() and (draft.is_file() or any(draft.iterdir())):
-        raise KnowlinkError(f"{draft}: this is in the way of the run's checkpoints; move it")
-    draft.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (draft / _IDENTITY).touch()
-    try:
-        lock = FileLock(draft / "lock", blocking=False).acquire()
-    except Timeout:
-        raise KnowlinkError(f"{target}: another run is training this") from None
-    with lock:
-        if (draft / CHECKPOINT).exists() and (draft / _IDENTITY).read_bytes() != identity and not overwrite:
-            cause = "an unfinished run with other data or settings is here; repeat its command, or use --overwrite"
-            raise KnowlinkError(f"{draft}: {cause}")
-        if (draft / _IDENTITY).read_bytes() != identity:
-            (draft / CHECKPOINT).unlink(missing_ok=True)
-            (draft / _IDENTITY).write_bytes(identity)
-        shutil.rmtree(draft / RESULT, ignore_errors=True)
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    with only_job(draft, f"{target}: another run is training this"):
+        _take_up(draft, identity, overwrite)
         try:
             yield
         except BaseException:
@@ -79,13 +66,28 @@ def drafting(target: Path, identity: bytes, mark: str, overwrite: bool) -> Itera
                 shutil.rmtree(draft, ignore_errors=True)
             raise
         _publish(draft / RESULT, target, mark)
-    shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def write_report(path: Path, report: dict[str, Any], started: float) -> None:
     """Add to a report the minutes since `started`, by `time.monotonic`, and save it."""
     report["minutes"] = round((time.monotonic() - started) / 60, 2)
     path.write_bytes(msgspec.json.format(msgspec.json.encode(report)))
+
+
+def _take_up(draft: Path, identity: bytes, overwrite: bool) -> None:
+    """Make the draft this run's own, with no checkpoint but of the same run."""
+    if draft.exists() and not (draft / _IDENTITY).exists() and (draft.is_file() or any(draft.iterdir())):
+        raise KnowlinkError(f"{draft}: this is in the way of the run's checkpoints; move it")
+    draft.mkdir(mode=0o700, exist_ok=True)
+    (draft / _IDENTITY).touch()
+    if (draft / _IDENTITY).read_bytes() != identity:
+        if (draft / CHECKPOINT).exists() and not overwrite:
+            cause = "an unfinished run with other data or settings is here; repeat its command, or use --overwrite"
+            raise KnowlinkError(f"{draft}: {cause}")
+        (draft / CHECKPOINT).unlink(missing_ok=True)
+        (draft / _IDENTITY).write_bytes(identity)
+    shutil.rmtree(draft / RESULT, ignore_errors=True)
 
 
 def _publish(result: Path, target: Path, mark: str) -> None:
