@@ -18,6 +18,7 @@ def filtered_ranks(
     """Rank each row's tail among the entities, by distance from its head plus its relation's move.
 
     Other known tails do not compete. Candidates within the (absolute, relative) tolerance tie, and half of them win.
+    `entities` and `moves` are (count, width), and `rows` (triples, 3).
     """
     # L2 distances come from a matrix product, which in single precision would change ranks.
     entities, moves = (entities.double(), moves.double()) if norm == 2 else (entities, moves)

@@ -55,7 +55,7 @@ class Settings(msgspec.Struct, kw_only=True):
 
 
 class TransE:
-    """Vectors in training."""
+    """Vectors in training: `entities` and `relations` are (count, width), and rows of triples are (triples, 3)."""
 
     entities: Tensor
     relations: Tensor

@@ -1,6 +1,7 @@
 """The losses of MOLEMAN and Model F. Each is a mean over its own targets, and 0 without any."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -8,14 +9,23 @@ from torch.nn import functional
 
 FIRST_SCALE = 20.0
 
+_COSINES_AT_ONCE = 2**23
 # If the scale were slow to fall, the encoder would do it instead, by crowding all its vectors together.
 _AGILITY = 5
 
 
 def cosines(rows: Tensor, columns: Tensor) -> Tensor:
-    """Compare unit vectors, each with each. bf16 would blur the differences that the scale then magnifies."""
+    """Compare unit vectors, each with each: (rows, columns)."""
+    # bf16 would blur the differences that the scale then magnifies.
     with torch.autocast(rows.device.type, enabled=False):
         return rows.float() @ columns.float().T
+
+
+def cosines_in_parts(rows: Tensor, columns: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Do the same in bounded memory: yield a slice of the rows, and its cosines."""
+    size = max(1, _COSINES_AT_ONCE // max(1, len(columns)))
+    for first in range(0, len(rows), size):
+        yield (part := slice(first, first + size)), cosines(rows[part], columns)
 
 
 def unit(vectors: Tensor) -> Tensor:
@@ -36,14 +46,17 @@ class Softmax(torch.nn.Module):  # type: ignore[misc]
         self.growth = torch.nn.Parameter(torch.zeros(()))
 
     def forward(self, scores: Tensor, right: Tensor, hidden: Tensor) -> Tensor:
-        """Reward each row for any of its `right` columns, among those not `hidden`. A row with none is passed over."""
+        """Reward each row for any of its `right` columns, among those not `hidden`. All three are (rows, columns).
+
+        A row with no such column is passed over.
+        """
         right = right & ~hidden
         rows = right.any(dim=1)
         logits = (FIRST_SCALE * (_AGILITY * self.growth).exp() * scores[rows]).masked_fill(hidden[rows], -math.inf)
         return mean(logits.logsumexp(1) - logits.masked_fill(~right[rows], -math.inf).logsumexp(1))
 
     def in_batch(self, rows: Tensor, columns: Tensor, entities: Tensor) -> Tensor:
-        """Row i's target is column i. Its entity's other columns are masked out."""
+        """Row i's target is column i. Its entity's other columns are masked out. Both sides are (pairs, width)."""
         own = torch.eye(len(entities), dtype=torch.bool, device=entities.device)
         return self(cosines(rows, columns), own, (entities[:, None] == entities) & ~own)
 

@@ -5,12 +5,10 @@ import torch
 from torch import Tensor
 
 from knowlink.data.arrays import Array, Runs
-from knowlink.train.losses import cosines
+from knowlink.train.losses import cosines_in_parts
 
 NONE = -1
 MINED, NEGATIVE_USES = 10, 10
-
-_SCORES_AT_ONCE = 2**23
 
 
 def sample_pairs(entities: Array, cap: int, rng: np.random.Generator) -> Array:
@@ -31,15 +29,14 @@ def mine(
 ) -> tuple[Array, Array]:
     """For each query, return its best columns of other entities (queries, MINED), and the nearest of its own.
 
-    `rows` and `column_rows` number the items, so that none is matched with itself. NONE stands for a lack.
+    `queries` and `columns` are unit vectors (items, width), whose entities are `wanted` and `entities`. `rows` and
+    `column_rows` number the items, so that none is matched with itself. NONE stands for a lack.
     """
-    device, size = columns.device, max(1, _SCORES_AT_ONCE // len(columns))
+    device = columns.device
     theirs, their_rows = torch.as_tensor(entities, device=device), torch.as_tensor(column_rows, device=device)
     wrong: list[Array] = []
     right: list[Array] = []
-    for first in range(0, len(queries), size):
-        part = slice(first, first + size)
-        scores = cosines(queries[part], columns)
+    for part, scores in cosines_in_parts(queries, columns):
         same = torch.as_tensor(wanted[part], device=device)[:, None] == theirs
         itself = torch.as_tensor(rows[part], device=device)[:, None] == their_rows
         for found, hidden, count in ((wrong, same, MINED), (right, ~same | itself, 1)):

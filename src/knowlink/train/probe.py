@@ -10,12 +10,11 @@ from knowlink.data.arrays import Array, Runs
 from knowlink.encode.tags import OUTSIDE, UNTAGGED
 from knowlink.link.text.names import Name, read_name
 from knowlink.train.lexicon import Lexicon
-from knowlink.train.losses import cosines
+from knowlink.train.losses import cosines_in_parts
 from knowlink.train.material import Example, Material
 
 _ENOUGH_NAMES = 200
 _RIVALS, _OWN_NAMES = 6, 6
-_SCORES_AT_ONCE = 2**23
 
 
 class NameProbe(NamedTuple):
@@ -56,16 +55,17 @@ def dev_sample(material: Material, known: Array, size: int, rng: np.random.Gener
 
 
 def mean_reciprocal_rank(queries: Tensor, wanted: Array, rows: Tensor, entities: Array) -> float:
-    """Rank entities by their nearest row, and average 100 / the right one's rank. Ties count against it."""
+    """Rank entities by their nearest row, and average 100 / the right one's rank. Ties count against it.
+
+    `queries` and `rows` are unit vectors (items, width), whose entities are `wanted` and `entities`.
+    """
     distinct, groups = np.unique(np.concatenate([wanted, entities]), return_inverse=True)
     gold, groups = torch.as_tensor(groups, device=rows.device).split([len(wanted), len(entities)])
-    total, size = 0.0, max(1, _SCORES_AT_ONCE // max(1, len(rows)))
-    for part, right in zip(queries.split(size), gold.split(size), strict=True):
-        scores = cosines(part, rows)
-        best = scores.new_full((len(part), len(distinct)), -2).scatter_reduce(
-            1, groups.expand_as(scores), scores, "amax"
-        )
-        total += float((1 / (best >= best.gather(1, right[:, None])).sum(dim=1)).sum())
+    total = 0.0
+    for part, scores in cosines_in_parts(queries, rows):
+        best = scores.new_full((len(scores), len(distinct)), -2)
+        best.scatter_reduce_(1, groups.expand_as(scores), scores, "amax")
+        total += float((1 / (best >= best.gather(1, gold[part, None])).sum(dim=1)).sum())
     return round(100 * total / len(wanted), 2)
 
 
