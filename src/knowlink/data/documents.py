@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from hashlib import blake2b
+from itertools import chain
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
 from knowlink.data.errors import InputError
-from knowlink.data.records import Id, parse
+from knowlink.data.records import Id, as_written, parse
 
 MACHINE = "knowlink"
 # The key that holds the id of the entity that a document, such as an encyclopedia's article, is about.
@@ -51,7 +52,7 @@ class Candidate(msgspec.Struct, gc=False):
     evidence: Evidence
 
 
-class Mention(msgspec.Struct, repr_omit_defaults=True):
+class Mention(msgspec.Struct, repr_omit_defaults=True, gc=False):
     """A span of a document's text, by Python's string indices, end exclusive.
 
     `entity` is an id, a list of ids (any is right), None (no entity), or `msgspec.UNSET` (not linked yet).
@@ -90,13 +91,31 @@ class Mention(msgspec.Struct, repr_omit_defaults=True):
         if self.probability is not None:
             record["probability"] = self.probability
         if self.probability is not None or self.candidates:
-            record["candidates"] = [
-                c
-                if snippets or c.evidence.kind != "mention"
-                else Candidate(c.entity, c.name, c.score, c.evidence.unquoted())
-                for c in self.candidates
-            ]
-        return record | self.extra
+            record["candidates"] = list(self.candidates) if snippets else _unquoted(self.candidates)
+        return record | self.extra if self.extra else record
+
+
+def _unquoted(candidates: list[Candidate]) -> list[Candidate]:
+    return [
+        Candidate(c.entity, c.name, c.score, c.evidence.unquoted()) if c.evidence.kind == "mention" else c
+        for c in candidates
+    ]
+
+
+class _Listed(msgspec.Struct):
+    """msgspec prepares a record's type once, but a list's for every call."""
+
+    mentions: list[Mention]
+
+
+def _mentions_in(records: list[Any], origin: str) -> list[Mention]:
+    try:
+        are_plain = _MENTION_KEYS.issuperset(chain.from_iterable(records))
+    except TypeError:
+        are_plain = False
+    if are_plain and (listed := as_written({"mentions": records}, _Listed)):
+        return listed.mentions
+    return [parse(each, Mention, _MENTION_KEYS, origin, "entity") for each in records]
 
 
 class Document(msgspec.Struct, repr_omit_defaults=True):
@@ -119,9 +138,8 @@ class Document(msgspec.Struct, repr_omit_defaults=True):
     def from_dict(cls, record: object, origin: str = "") -> Self:
         """Check a JSON object. `origin` names its file and line in errors."""
         mentions = None
-        if isinstance(record, Mapping) and isinstance(record.get("mentions"), list):
-            mentions = [parse(each, Mention, _MENTION_KEYS, origin, "entity") for each in record["mentions"]]
-            record = {**record, "mentions": None}
+        if isinstance(record, (dict, Mapping)) and isinstance(listed := record.get("mentions"), list):
+            mentions, record = _mentions_in(listed, origin), {**record, "mentions": None}
         document = parse(record, cls, _DOCUMENT_KEYS, origin)
         document.mentions, document.origin = mentions, origin
         return document.checked()
@@ -138,14 +156,14 @@ class Document(msgspec.Struct, repr_omit_defaults=True):
 
     def checked(self) -> Self:
         """Refuse a text that is too long or a span that is outside it, and give each mention its `text`."""
-        length = len(self.text)
+        length = len(text := self.text)
         if length > MAX_CHARACTERS:
             raise self.error(f"it has {length:,} characters and the limit is {MAX_CHARACTERS:,}; split it")
         for mention in self.mentions or ():
             if not 0 <= mention.start < mention.end <= length:
                 fault = "is empty" if mention.end <= mention.start else f"is outside the text's {length} characters"
                 raise self.error(f"the span from {mention.start} to {mention.end} {fault}")
-            mention.text = self.text[mention.start : mention.end]
+            mention.text = text[mention.start : mention.end]
         return self
 
     def _repr_html_(self) -> str:
@@ -159,10 +177,10 @@ class Document(msgspec.Struct, repr_omit_defaults=True):
 
     def to_json(self, snippets: bool = False) -> bytes:
         """Return one line of JSON. Evidence quotes labelled text only with `snippets`."""
-        mentions = None if self.mentions is None else [mention.to_dict(snippets) for mention in self.mentions]
-        keys = {"lang": self.lang, "title": self.title, "text": self.text, "complete": self.complete}
-        present = {key: value for key, value in (keys | {"mentions": mentions}).items() if value is not None}
-        return msgspec.json.encode({"id": self.id} | present | self.extra)
+        keys: dict[str, Any] = {"id": self.id, "lang": self.lang, "title": self.title, "text": self.text}
+        keys["complete"] = self.complete
+        keys["mentions"] = self.mentions and [mention.to_dict(snippets) for mention in self.mentions]
+        return msgspec.json.encode({key: value for key, value in keys.items() if value is not None} | self.extra)
 
     def to_dict(self, snippets: bool = False) -> dict[str, Any]:
         """Return the JSON object. Evidence quotes labelled text only with `snippets`."""

@@ -29,17 +29,25 @@ class Entity(msgspec.Struct):
     def from_dict(cls, record: object, origin: str = "") -> Self:
         """Check a JSON object. `origin` names its file and line in errors."""
         entity = parse(record, cls, _KEYS, origin)
-        entity.origin, entity.types = origin, [kind.strip() for kind in entity.types]
+        entity.origin = origin
+        if entity.types:
+            entity.types = list(map(str.strip, entity.types))
         if not entity.name.strip():
             raise InputError(f"entity {entity.id!r} has an empty name", origin)
         return entity
 
     def to_dict(self) -> dict[str, Any]:
         """Return the JSON object."""
-        optional = {key: getattr(self, key) for key in ("aliases", "description", "types", "relations")}
-        return (
-            {"id": self.id, "name": self.name} | {key: value for key, value in optional.items() if value} | self.extra
-        )
+        record: dict[str, Any] = {"id": self.id, "name": self.name}
+        if self.aliases:
+            record["aliases"] = self.aliases
+        if self.description:
+            record["description"] = self.description
+        if self.types:
+            record["types"] = self.types
+        if self.relations:
+            record["relations"] = self.relations
+        return record | self.extra if self.extra else record
 
     def merged(self, other: "Entity") -> "Entity":
         """Combine two records of one id, losing no name; this one's name and description stay."""

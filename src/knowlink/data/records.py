@@ -1,7 +1,7 @@
 """What documents and entities share: checking a JSON object against a typed record."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -19,6 +19,8 @@ def parse(record: object, kind: type[R], keys: frozenset[str], origin: str, null
 
     A known key that is null counts as absent, as table tools write it, unless it is the `nullable` one.
     """
+    if isinstance(record, dict) and keys.issuperset(record) and (plain := as_written(record, kind)):
+        return plain
     if not isinstance(record, Mapping):
         raise InputError(f"expected a JSON object for each {_noun(kind)}", origin)
     known: dict[str, Any] = {}
@@ -40,12 +42,20 @@ def parse(record: object, kind: type[R], keys: frozenset[str], origin: str, null
         raise InputError(f"bad {_noun(kind)}: {error}", origin) from None
 
 
+def as_written(record: dict[str, Any], kind: type[R]) -> R | None:
+    """Check an object in one call, which is enough for most; None says that it needs the care of `parse`."""
+    try:
+        return msgspec.convert(record, kind, strict=False)
+    except msgspec.ValidationError:
+        return None
+
+
 def _is_too_deep(record: dict[str, Any]) -> bool:
-    level: list[Any] = [record]
+    values: Iterable[Any] = record.values()
     for _ in range(MAX_DEPTH):
-        values = (value for each in level for value in (each.values() if isinstance(each, dict) else each))
-        if not (level := [value for value in values if isinstance(value, dict | list)]):
+        if not (level := [value for value in values if isinstance(value, (dict, list))]):
             return False
+        values = [value for each in level for value in (each.values() if isinstance(each, dict) else each)]
     return True
 
 

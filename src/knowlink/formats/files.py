@@ -12,7 +12,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from itertools import chain, count, repeat
 from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any, cast
@@ -76,10 +76,10 @@ class _Unpacked(io.RawIOBase):
         return data
 
     def readinto(self, buffer: Any) -> int:
-        self._given += (count := self._content.readinto(buffer))
+        self._given += (size := self._content.readinto(buffer))
         if self._given > FREELY_UNPACKED + MAX_RATIO * self._taken:
             raise OSError(f"it unpacks to over {MAX_RATIO} times its size, which is the limit; unpack it first")
-        return count
+        return size
 
     def readable(self) -> bool:
         return True
@@ -118,26 +118,45 @@ def decode(data: bytes, name: str, first_line: int = 1, errors: str = "strict") 
         raise InputError("this is not UTF-8 text; save the file as UTF-8", f"{name}:{line}") from None
 
 
-def numbered_lines(stream: IO[bytes], name: str, errors: str = "strict") -> Iterator[tuple[int, str]]:
+def numbered_lines(stream: io.BufferedReader, name: str, errors: str = "strict") -> Iterator[tuple[int, str]]:
     """Yield the lines, with their ends of any kind, counting from 1."""
-    return ((number, decode(line, name, number, errors)) for number, line in numbered_bytes(stream, name))
+    return chain.from_iterable(enumerate(lines, first) for first, lines in _decoded_runs(stream, name, errors))
 
 
-def numbered_bytes(stream: IO[bytes], name: str) -> Iterator[tuple[int, bytes]]:
+def numbered_bytes(stream: io.BufferedReader, name: str) -> Iterator[tuple[int, bytes]]:
     """Do the same without decoding them."""
-    number = 0
+    return chain.from_iterable(enumerate(lines, first) for first, lines in _runs(stream, name))
+
+
+def _decoded_runs(stream: io.BufferedReader, name: str, errors: str) -> Iterator[tuple[int, Iterable[str]]]:
+    for first, lines in _runs(stream, name):
+        try:
+            texts = list(map(bytes.decode, lines))
+        except UnicodeDecodeError:
+            # The lines before the bad one are still to be used.
+            yield first, map(decode, lines, repeat(name), count(first), repeat(errors))
+        else:
+            yield first, map(str.removeprefix, texts, repeat("\ufeff"))
+
+
+def _runs(stream: io.BufferedReader, name: str) -> Iterator[tuple[int, list[bytes]]]:
+    """Yield the whole lines that have arrived, with the first one's number. None waits for a later one."""
+    number = 1
     try:
-        for data in iter(partial(stream.readline, MAX_LINE_BYTES + 1), b""):
-            if len(data) > MAX_LINE_BYTES:
-                raise InputError(
-                    f"the line is longer than the limit of {MAX_LINE_BYTES:,} bytes", f"{name}:{number + 1}"
-                )
+        while line := stream.readline(MAX_LINE_BYTES + 1):
+            if len(line) > MAX_LINE_BYTES:
+                raise InputError(f"the line is longer than the limit of {MAX_LINE_BYTES:,} bytes", f"{name}:{number}")
             # Only a file with no line feed at all ends its lines with a return.
-            for line in (data,) if number or data[-1:] == b"\n" else _AFTER_LONE_RETURN.split(data):
-                number += 1
-                yield number, line
+            lines = [line] if number > 1 or line.endswith(b"\n") else _AFTER_LONE_RETURN.split(line)
+            yield number, lines
+            number += len(lines)
+            if not (arrived := stream.peek(1)):
+                return
+            if size := arrived.rfind(b"\n", 0, MAX_LINE_BYTES) + 1:
+                yield number, (lines := io.BytesIO(stream.read(size)).readlines())
+                number += len(lines)
     except DAMAGE as error:
-        raise InputError(f"cannot read on from here: {error}", f"{name}:{number + 1}") from None
+        raise InputError(f"cannot read on from here: {error}", f"{name}:{number}") from None
 
 
 def protect(output: PathLike | None, used: Iterable[PathLike]) -> None:

@@ -16,6 +16,7 @@ from knowlink.formats.source import Source
 
 T = TypeVar("T")
 
+_DECODER = msgspec.json.Decoder()
 _NOT_LINES = re.compile(r"\s*(\[\s*(\{|]|\Z)|\{[^\n]*+(?<=[\[{,])\n)")
 
 
@@ -24,12 +25,20 @@ def records(source: Source) -> Iterator[tuple[object, str]]:
     if _NOT_LINES.match(source.head):
         yield from _whole(source)
         return
-    for number, line in numbered_bytes(source.stream, source.name):
+    for number, line in numbered_bytes(source.stream, name := source.name):
+        origin = f"{name}:{number}"
         try:
-            if (text := decode(line, source.name, number)).strip():
-                yield _parsed(text, origin := f"{source.name}:{number}"), origin
-        except InputError as error:
-            reject(error, line)
+            record = _DECODER.decode(line)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            # The line may only be blank, or have a byte-order mark.
+            try:
+                if not (text := decode(line, name, number)).strip():
+                    continue
+                record = _parsed(text, origin)
+            except InputError as error:
+                reject(error, line)
+                continue
+        yield record, origin
 
 
 def _parsed(line: str, origin: str) -> object:
@@ -76,7 +85,7 @@ def read_documents(source: Source) -> Iterator[Document]:
 def requoted(document: Document, source: Source) -> Document:
     """Hold mentions that quote their `text` to it."""
     mentions = document.mentions or []
-    if any(isinstance(quote := each.extra.get("text"), str) and quote != each.text for each in mentions if each.extra):
+    if [m for m in mentions if m.extra and isinstance(quote := m.extra.get("text"), str) and quote != m.text]:
         quotes = [quote if isinstance(quote := each.extra.get("text"), str) else None for each in mentions]
         claims = [Claim(each, quote, document.origin) for each, quote in zip(mentions, quotes, strict=True)]
         document.mentions = placed(document.text, claims, source)
