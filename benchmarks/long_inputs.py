@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from itertools import cycle, islice
 from pathlib import Path
 
+from rows import in_new_process
 from sets import cached, parser
-from speed import in_new_process
 
 from knowlink import Document, Mention, read_documents, write_documents
 

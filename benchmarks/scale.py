@@ -17,14 +17,14 @@ from pathlib import Path
 from zlib import crc32
 
 import numpy as np
+from rows import in_new_process
 from sets import cached, parser, sources
-from speed import in_new_process
 
 from knowlink import Document, Entity, Linker, Mention, read_documents, read_entities
 from knowlink.data.arrays import Array
 from knowlink.encode.encoder import Encoder
 from knowlink.encode.vectors import paired_cosines, to_codes, widen
-from knowlink.link.rank.retrieval import make_queries, name_vectors
+from knowlink.link.rank.retrieval import name_vectors
 from knowlink.link.store.snapshot import Snapshot
 from knowlink.link.text.names import read_name
 from knowlink.link.text.sites import Reading
@@ -163,7 +163,8 @@ def search(data: Path, index: Path, context_set: str) -> dict:
         owners, _, rows = snapshot.rows_of(ids)
         return rows["entity"][np.unique(owners, return_index=True)[1]]
 
-    names, mentions = list({n.bag: n for n in make_queries(sites("bc5cdr"))[0].names}.values()), sites(context_set)
+    read = map(read_name, dict.fromkeys(site.wording.name for site in sites("bc5cdr")))
+    names, mentions = list({name.bag: name for name in read}.values()), sites(context_set)
     new = np.ones(len(names), bool)
     new[snapshot.find("name_hashes", np.array([each.hash for each in names]))[0]] = False
     for name, queries, nearest in (

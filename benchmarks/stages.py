@@ -5,18 +5,20 @@ import math
 import time
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 from msgspec.structs import replace
+from rows import in_new_process
 from sets import cached, parser
-from speed import in_new_process
 
 from knowlink import Document, Linker, read_documents
 from knowlink.data.arrays import Runs
 from knowlink.link.pipeline import Pipeline
 from knowlink.link.rank.answers import identities
 from knowlink.link.rank.model import load_model
-from knowlink.link.rank.retrieval import make_queries, name_vectors
+from knowlink.link.rank.retrieval import name_vectors
 from knowlink.link.rank.senses import Senses
+from knowlink.link.text.names import read_name
 from knowlink.link.text.sites import Reading
 
 THRESHOLDS = {"cheap context": math.inf, "default": None, "exhaustive": -math.inf}
@@ -25,8 +27,12 @@ THRESHOLDS = {"cheap context": math.inf, "default": None, "exhaustive": -math.in
 def by_name_alone(pipeline: Pipeline, documents: list[Document]) -> list[str]:
     """Answer with the most labelled entity of the nearest name."""
     sites = [site for d in documents for site in Reading(d.text).sites((m.start, m.end, None) for m in d.mentions)]
-    (queries, places), snapshot = make_queries(sites), pipeline.snapshot
-    senses = Senses.of(snapshot, snapshot.nearest_names(name_vectors(snapshot, pipeline.views, queries.names), 1)[1])
+    (distinct, places), snapshot = (
+        np.unique([site.wording.name for site in sites], return_inverse=True),
+        pipeline.snapshot,
+    )
+    names = [read_name(name) for name in distinct.tolist()]
+    senses = Senses.of(snapshot, snapshot.nearest_names(name_vectors(snapshot, pipeline.views, names), 1)[1])
     owners, members = senses.expand()
     return identities(snapshot, senses.entity[members[Runs(owners).argmax(senses.labels[members])]][places])[0]
 

@@ -6,6 +6,7 @@ from helpers import doc, invented_names
 from scipy.optimize import approx_fprime
 
 from knowlink.data.arrays import Runs
+from knowlink.link.fit.ranking import thrifty_threshold
 from knowlink.link.rank.network import Network, binary_loss, choice_loss, sigmoid
 
 NAMES = invented_names(150)
@@ -57,3 +58,14 @@ def test_few_labels_and_machine_labels_leave_the_defaults(build):
     for document in machine:
         document["mentions"][0]["source"] = "knowlink"
     assert build(KB, machine + noisy(10, 2), dev=noisy(10, 3) + machine).info()["calibrated_on"] == 0
+
+
+@pytest.mark.parametrize(
+    ("mentions", "mended", "least", "most"),
+    [(20_000, 0.01, 0.009, 0.03), (20_000, 0.2, 0.5, 0.5), (100, 0, 0.5, 0.5)],
+    ids=["a small gain", "a large gain", "too few to tell"],
+)
+def test_the_gate_gives_up_only_gains_that_are_surely_not_worth_their_passes(mentions, mended, least, most):
+    rng = np.random.default_rng(0)
+    odds, gains = rng.permutation(mentions) / mentions, (rng.random((2, mentions)) < mended) * 1.0
+    assert least <= (odds >= thrifty_threshold(odds, gains, np.ones(mentions), 0.5)).mean() <= most

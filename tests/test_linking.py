@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from helpers import EXAMPLES, answers, doc, found
 
-from knowlink import InputError, read_documents
+from knowlink import InputError, Linker, read_documents
 
 
 def test_the_example(clinic):
@@ -123,3 +123,15 @@ def test_the_cap_keeps_a_reproducible_sample_and_every_pin(build):
     assert len(kept[0]) == 3
     assert kept[0] == kept[1]
     assert {document.mentions[0].probability for document in one.link_many(corpus)} == {1}
+
+
+def test_what_was_linked_before_never_changes_an_answer(linker):
+    documents = [each.text for each in read_documents(EXAMPLES / "notes.jsonl")]
+    for options in {}, {"types": linker.types[0]}, {"candidates": 12}, {"exhaustive": True}, {"candidates": 2}:
+        with Linker.open(linker.path) as fresh:
+            assert (
+                list(linker.link_many(documents, **options)) == list(fresh.link_many(documents[::-1], **options))[::-1]
+            )
+    changed = linker.link(documents[0])
+    changed.mentions[0].candidates[0].name = "changed by the caller"
+    assert linker.link(documents[0]) != changed

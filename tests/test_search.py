@@ -2,13 +2,16 @@ import numpy as np
 import pytest
 from helpers import answers, doc, invented_names
 
+from knowlink import Linker
 from knowlink.encode.vectors import to_codes
 from knowlink.link import indexing
+from knowlink.link.cache import Cache
 from knowlink.link.columns import Column
 from knowlink.link.neighbours import top_rows
 from knowlink.link.search.ngrams import build_ngrams, search_ngrams
 from knowlink.link.search.vectors import EXACT_LIMIT, VectorSearch, compress
 from knowlink.link.store import edit
+from knowlink.link.store.snapshot import Snapshot
 
 
 def clustered(count, seed):
@@ -80,6 +83,33 @@ def test_one_entitys_rows_do_not_crowd_out_the_others(build):
     assert len({row.entity for row in each}) == 10
     assert every[0] == each[0]
     assert len(linker.link(doc("A new [flu strain].")).mentions[0].candidates) == 10
+
+
+def test_names_lost_among_many_like_ones_share_their_wide_searches(build, monkeypatch):
+    kb = [{"id": "big", "name": "flu", "aliases": [f"flu strain {n}" for n in range(900)]}]
+    linker, searched = build(kb + [{"id": name, "name": name} for name in invented_names(12)]), []
+    search = Snapshot.nearest_names
+    monkeypatch.setattr(
+        Snapshot, "nearest_names", lambda *given: searched.append(len(given[1]) * given[2]) or search(*given)
+    )
+    documents = [doc(f"A new [flu strain {n}].") for n in range(300)]
+    linked = [each.mentions[0] for each in linker.link_many(documents)]
+    assert {(mention.entity, len(mention.candidates)) for mention in linked} == {("big", 10)}
+    assert sum(searched) < 300 * 900
+    with Linker.open(linker.path) as other:
+        assert other.link(documents[77]).mentions[0] == linked[77]
+
+
+def test_a_cache_makes_each_value_once_and_forgets_the_oldest():
+    cache, made = Cache(2), []
+
+    def make(keys):
+        made.extend(keys)
+        return [key.upper() for key in keys]
+
+    assert cache.through(list("abca"), make) == list("ABCA")
+    assert cache.through(list("cba"), make) == list("CBA")
+    assert made == list("abca")
 
 
 def test_many_segments_search_like_one(build, monkeypatch):

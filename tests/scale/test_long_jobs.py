@@ -69,9 +69,9 @@ def stopped(linker, tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"in\.jsonl:21"):
         linker.link_into(tmp_path / "out.jsonl", write(tmp_path / "in.jsonl", [*DOCUMENTS[:20], {"id": "bad"}]))
     assert not (tmp_path / "out.jsonl").exists()
-    linked, original = [], pipeline.Pipeline._link_batch
+    linked, original = [], pipeline.Pipeline.link_batch
     monkeypatch.setattr(
-        pipeline.Pipeline, "_link_batch", lambda s, batch: (linked.extend(d.id for d in batch), original(s, batch))[1]
+        pipeline.Pipeline, "link_batch", lambda s, batch: (linked.extend(d.id for d in batch), original(s, batch))[1]
     )
     return linked
 

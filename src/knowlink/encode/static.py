@@ -1,7 +1,7 @@
 """Sum static token vectors, which takes no pass of the encoder."""
 
 from collections.abc import Sequence
-from itertools import chain, count
+from itertools import chain, count, repeat
 from threading import Lock
 from typing import Any
 
@@ -31,22 +31,25 @@ class StaticVectors:
         """Return (texts, width) float32."""
         split = [text.split() for text in texts]
         every = list(chain.from_iterable(split))
-        places, sums = self._holding(set(every))
-        columns = np.fromiter(map(places.__getitem__, every), np.int32, len(every))
+        with self._lock:
+            columns, sums = self._columns(every), self._sums
         return _counts(columns, np.fromiter(map(len, split), np.int64), len(sums)) @ sums
 
-    def _holding(self, words: set[str]) -> tuple[dict[str, int], Array]:
-        """Return a cache that has these words. A full one is replaced and not emptied, since it may be in use."""
-        with self._lock:
-            new = list(words.difference(self._places))
-            if len(self._places) + len(new) > len(self._sums):
-                self._places, new = {}, list(words)
-                self._sums = np.empty((max(_CACHED_WORDS, len(new)), self._table.shape[1]), np.float32)
-            if new:
-                first = len(self._places)
-                self._sums[first : first + len(new)] = self._summed(new)
-                self._places.update(zip(new, count(first)))
-            return self._places, self._sums
+    def _columns(self, words: list[str]) -> Array:
+        """Return the words' rows of the sums. A full cache is replaced and not emptied, since it may be in use."""
+        columns = np.fromiter(map(self._places.get, words, repeat(-1)), np.int32, len(words))
+        unknown = np.flatnonzero(columns < 0)
+        missing = [words[n] for n in unknown.tolist()]
+        new, first = list(dict.fromkeys(missing)), len(self._places)
+        if first + len(new) > len(self._sums):
+            self._places = {}
+            self._sums = np.empty((max(_CACHED_WORDS, len(set(words))), self._table.shape[1]), np.float32)
+            return self._columns(words)
+        if new:
+            self._sums[first : first + len(new)] = self._summed(new)
+            self._places.update(zip(new, count(first)))
+            columns[unknown] = list(map(self._places.__getitem__, missing))
+        return columns
 
     def _summed(self, words: list[str]) -> Array:
         parts, sizes, ids = [words[n : n + _WORDS_AT_ONCE] for n in range(0, len(words), _WORDS_AT_ONCE)], [], []

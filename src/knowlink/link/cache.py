@@ -1,6 +1,6 @@
-"""A bounded cache of vectors, and of what is found for them."""
+"""A bounded cache that is asked for many keys at once."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import islice
 from threading import Lock
 from typing import Generic, TypeVar
@@ -10,26 +10,29 @@ import numpy as np
 from knowlink.data.arrays import Array
 
 K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
 
 
-class Cache(Generic[K]):
-    """Keeps the newest arrays, all of one shape, up to a limit."""
+class Cache(Generic[K, V]):
+    """Keeps the newest values, up to a limit."""
 
     def __init__(self, limit: int) -> None:
         self._limit, self._lock = limit, Lock()
-        self._codes: dict[K, Array] = {}
+        self._values: dict[K, V] = {}
 
-    def through(self, keys: Sequence[K], make: Callable[[list[K]], Array]) -> Array:
-        """Stack the keys' arrays, making only those that are not kept."""
-        found = {key: code for key in keys if (code := self._codes.get(key)) is not None}
-        missing = [key for key in dict.fromkeys(keys) if key not in found]
-        codes = make(missing)
+    def through(self, keys: Sequence[K], make: Callable[[list[K]], Iterable[V]]) -> list[V]:
+        """Return the keys' values, making only those that are not kept, each once."""
+        values = list(map(self._values.get, keys))
+        missing = list(dict.fromkeys([key for key, value in zip(keys, values, strict=True) if value is None]))
+        made = dict(zip(missing, make(missing), strict=True)) if missing else {}
         with self._lock:
-            # Copies, so that one cached code does not keep its whole batch alive.
-            self._codes.update(zip(missing[-self._limit :], map(np.copy, codes[-self._limit :]), strict=True))
-            for key in list(islice(self._codes, max(0, len(self._codes) - self._limit))):
-                del self._codes[key]
-        if len(missing) == len(keys):
-            return codes
-        found.update(zip(missing, codes, strict=True))
-        return np.array([found[key] for key in keys])
+            self._values.update(made)
+            for key in list(islice(self._values, max(0, len(self._values) - self._limit))):
+                del self._values[key]
+        return [made[key] if value is None else value for key, value in zip(keys, values, strict=True)]
+
+
+def stacked(cache: Cache[K, Array], keys: Sequence[K], make: Callable[[list[K]], Array]) -> Array:
+    """Stack the keys' arrays, all of one shape."""
+    # Copies, so that one cached array does not keep its whole batch alive.
+    return np.array(cache.through(keys, lambda new: map(np.copy, make(new)))) if keys else make([])

@@ -174,7 +174,7 @@ class Linker:
         """
         options = _options(detect, exhaustive, types, candidates, exact)
         pipeline = self._pipeline(generation := self._latest(), options)
-        return next(pipeline.link_many([editing.suited(as_document(document), generation.state)]))
+        return pipeline.link_batch([editing.suited(as_document(document), generation.state)])[0]
 
     def link_many(
         self,

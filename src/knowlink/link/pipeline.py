@@ -117,14 +117,15 @@ class Pipeline:
         streaming, documents = not isinstance(documents, Sequence), Until(documents)
         with ThreadPoolExecutor(_BATCHES_AT_ONCE, "knowlink-batch") as pool:
             for number, batch in enumerate(in_batches(documents, streaming)):
-                under_way.append(pool.submit(self._link_batch, batch))
+                under_way.append(pool.submit(self.link_batch, batch))
                 if (streaming and number == 1) or len(under_way) > _BATCHES_AT_ONCE:
                     yield from under_way.popleft().result()
             while under_way:
                 yield from under_way.popleft().result()
         documents.finish()
 
-    def _link_batch(self, documents: list[Document]) -> list[Document]:
+    def link_batch(self, documents: list[Document]) -> list[Document]:
+        """Link a few documents at once, on this thread."""
         with serial_blas():
             return list(self._link(documents))
 

@@ -38,7 +38,9 @@ def calibrate(db: sqlite3.Connection, snapshot: Snapshot, views: Views) -> Model
     if labels < FEWEST_LABELS:
         return None
     start = replace(load_model(), quick=load_model().quick.widened(LOCAL_SIGNALS))
-    model = fit_ranking(start, weighted_examples(db, views, every), Effort())
+    # Whoever has trained an encoder wants all that its context can give.
+    effort = Effort(thrifty=not views.encoder.manifest.method)
+    model = fit_ranking(start, weighted_examples(db, views, every), effort)
     return replace(fit_detector(model, every, views.encoder), examples=labels)
 
 

@@ -20,18 +20,25 @@ _TOLERATED_LOSS = 0.001
 _TOLERATED_CHANGES = 0.002
 _TOLERATED_SHARE_OF_CHANGES = 0.15
 _HIGHEST_THRESHOLD = -1.5
+# Stage 3 costs a mention some thirty times what the others do. Past this share of the mentions, it must earn that.
+_FREE_SHARE = 0.01
+_LEAST_GAIN_A_PASS = 1 / 30
 _LEAST_TRUST = 0.1
 _PRESUMED_GAIN = 3
 _EXAMPLES_A_BLOCK = 50
 
 
 class Effort(NamedTuple):
-    """How far a fit may stray from the model that it starts from, and how long it runs."""
+    """How far a fit may stray from the model that it starts from, and how long it runs.
+
+    A `thrifty` gate gives up small gains of stage 3 that would take most of the time.
+    """
 
     quick_stiffness: float = 20
     full_stiffness: float = 100
     gate_stiffness: float = 5
     steps: int = 50
+    thrifty: bool = False
 
 
 def fit_ranking(start: Model, examples: Examples, effort: Effort) -> Model:
@@ -47,7 +54,10 @@ def fit_ranking(start: Model, examples: Examples, effort: Effort) -> Model:
         gains = verdicts(full, full_chances(model, quick, chances, full.outcomes)) - before
         doubts, changes = doubt_signals(quick, chances), np.abs(gains).max(axis=0)
         model.gate = start.gate.fitted(doubts, binary_loss(changes, weight), effort.gate_stiffness, effort.steps)
-        model.threshold = _threshold(model.gate(doubts), gains * times / times.sum())
+        odds = model.gate(doubts)
+        model.threshold = _threshold(odds, gains * times / times.sum())
+        if effort.thrifty:
+            model.threshold = thrifty_threshold(odds, gains, times, model.threshold)
     return model
 
 
@@ -86,3 +96,13 @@ def _threshold(odds: Array, gains: Array) -> float:
     beyond = np.flatnonzero((lost > _TOLERATED_LOSS) | (changed > tolerated))
     # However rare changes were, a mention with a fair chance of one goes on.
     return min(float(odds[order[beyond[0]]]), _HIGHEST_THRESHOLD) if len(beyond) else _HIGHEST_THRESHOLD
+
+
+def thrifty_threshold(odds: Array, gains: Array, times: Array, threshold: float) -> float:
+    """Raise a threshold past the mentions whose gain, even at two standard errors more, is not worth their passes."""
+    order = np.argsort(odds)
+    order = order[(odds[order] >= threshold) & (np.cumsum(times[order]) <= (1 - _FREE_SHARE) * times.sum())]
+    gained = gains[:, order] * times[order]
+    hoped = (np.cumsum(gained, axis=1) + 2 * np.sqrt(np.cumsum(gained**2, axis=1))).max(axis=0) + _PRESUMED_GAIN
+    saved = _LEAST_GAIN_A_PASS * np.cumsum(times[order]) - hoped
+    return float(odds[order[saved.argmax()]]) if (saved > 0).any() else threshold

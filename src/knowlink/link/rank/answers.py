@@ -1,7 +1,11 @@
 """Turn a batch into answers: probabilities, candidates and their evidence."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from functools import partial
+from operator import itemgetter
+from typing import TypeVar
 
+import msgspec
 import numpy as np
 
 from knowlink.data.arrays import Array, best_of_groups, offsets
@@ -12,10 +16,14 @@ from knowlink.link.rank.stages import Batch, Outcomes, doubt_signals, full_chanc
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.snapshot import Snapshot
 
+T = TypeVar("T")
+
 DECIMALS = 5
 
+_CACHED_TEXTS = 2**16
 
-class Answer(NamedTuple):
+
+class Answer(msgspec.Struct, gc=False):
     """What the linker says of one site."""
 
     entity: str | None
@@ -68,16 +76,29 @@ def identities(snapshot: Snapshot, entities: Array) -> tuple[list[str], list[str
 
 def candidates(snapshot: Snapshot, entities: Array, scores: Array, rows: Array, contexts: Array) -> list[Candidate]:
     """Make candidates, whose evidence is a context where that is not -1, and otherwise what their row comes from."""
-    contexts, named = contexts.copy(), np.flatnonzero(contexts < 0)
-    found = snapshot.take("rows", rows[named])
+    named = _remembered(snapshot, "identities", entities, lambda new: zip(*identities(snapshot, new), strict=True))
+    sources = np.where(contexts < 0, rows, -1 - contexts)
+    evidence = _remembered(snapshot, "evidence", sources, partial(_evidence, snapshot))
+    rounded = scores.astype(np.float64).round(DECIMALS).tolist()
+    return list(map(Candidate, map(itemgetter(0), named), map(itemgetter(1), named), rounded, evidence))
+
+
+def _remembered(snapshot: Snapshot, name: str, keys: Array, make: Callable[[Array], Iterable[T]]) -> list[T]:
+    distinct, inverse = np.unique(keys, return_inverse=True)
+    found = snapshot.cache(name, _CACHED_TEXTS).through(distinct.tolist(), lambda new: make(np.array(new)))
+    return np.fromiter(found, object, len(found))[inverse].tolist()
+
+
+def _evidence(snapshot: Snapshot, sources: Array) -> Array:
+    """Describe each row, or -1 - context. A row that comes from a label is described by the label's context."""
+    contexts, named = -1 - sources, np.flatnonzero(sources >= 0)
+    found = snapshot.take("rows", sources[named])
     labelled = found["document"] != NIL
     contexts[named[labelled]] = snapshot.contexts_of(found["source"][labelled])
-    quoted = contexts >= 0
-    distinct, inverse = np.unique(np.where(quoted, -1 - contexts, rows), return_inverse=True)
-    evidence = _context_evidence(snapshot, -1 - distinct[distinct < 0])
-    evidence += [Evidence("name", text) for text in snapshot.strings("row_texts", distinct[distinct >= 0])]
-    rounded = scores.astype(np.float64).round(DECIMALS).tolist()
-    return list(map(Candidate, *identities(snapshot, entities), rounded, map(evidence.__getitem__, inverse.tolist())))
+    quoted, evidence = contexts >= 0, np.empty(len(sources), object)
+    evidence[quoted] = _context_evidence(snapshot, contexts[quoted])
+    evidence[~quoted] = [Evidence("name", text) for text in snapshot.strings("row_texts", sources[~quoted])]
+    return evidence
 
 
 def _context_evidence(snapshot: Snapshot, ids: Array) -> list[Evidence]:

@@ -9,8 +9,10 @@ import numpy as np
 from knowlink.data.arrays import Array, Runs, matching
 from knowlink.encode.vectors import paired_cosines
 from knowlink.link.rank.network import sigmoid
+from knowlink.link.rank.retrieval import name_vectors
 from knowlink.link.rank.stages import Batch, Outcomes
 from knowlink.link.store.entries import Kind
+from knowlink.link.text.names import read_name
 
 # Paraphrases lie above this likeness, and most sentences that merely share the name below it.
 _LEAST_LIKENESS = 0.3
@@ -21,7 +23,7 @@ _MOST_WEIGHT = 0.9
 def corrected_sites(batch: Batch) -> Array:
     """Say which sites have a name that has been corrected."""
     corrected = np.concatenate([layer.corrected_bags for layer in batch.snapshot.layers])
-    return np.isin(batch.queries.hashes, corrected)[batch.query_of]
+    return np.isin(batch.name_hashes, corrected)
 
 
 def _witnesses(batch: Batch, chosen: Array) -> tuple[Array, Array, Array]:
@@ -31,7 +33,7 @@ def _witnesses(batch: Batch, chosen: Array) -> tuple[Array, Array, Array]:
         The places, the contexts' ids and the contexts.
     """
     snapshot = batch.snapshot
-    asked, names = snapshot.find("name_hashes", batch.queries.hashes[batch.query_of[chosen]])
+    asked, names = snapshot.find("name_hashes", batch.name_hashes[chosen])
     owners, _, rows = snapshot.rows_of(names)
     ids = snapshot.contexts_of(rows["source"])
     kept = np.flatnonzero((ids >= 0) & (rows["kind"] <= Kind.LABEL))
@@ -41,10 +43,9 @@ def _witnesses(batch: Batch, chosen: Array) -> tuple[Array, Array, Array]:
 
 def _likeness(batch: Batch, chosen: Array, sites: Array, ids: Array) -> Array:
     """Return the cosines of windows once the name is taken out of both: short ones are mostly their name."""
-    ours, names = (
-        batch.views.full([batch.sites[place] for place in chosen])[:, 1],
-        batch.queries.vectors[batch.query_of[chosen]],
-    )
+    asked = [batch.sites[place] for place in chosen]
+    ours = batch.views.full(asked)[:, 1]
+    names = name_vectors(batch.snapshot, batch.views, [read_name(site.wording.name) for site in asked])
     distinct, inverse = np.unique(ids, return_inverse=True)
     theirs, each = batch.snapshot.take("full_vectors", distinct)[:, 1], np.arange(len(chosen))
     cosines = paired_cosines(ours, sites, theirs, inverse)

@@ -1,6 +1,7 @@
 """Stage 1, first half: the indexed names that lie near each distinct name of a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from knowlink.link.store.entries import NIL
 from knowlink.link.store.snapshot import Snapshot
 from knowlink.link.store.table import Table
 from knowlink.link.text.names import Name, read_name, spoken
-from knowlink.link.text.sites import Site, Wording
+from knowlink.link.text.sites import Wording
 from knowlink.link.views import Views
 
 NO_SECOND_NAME = -1
@@ -23,6 +24,8 @@ NO_SECOND_NAME = -1
 _NAMES_AN_ENTITY = 2.4
 _SPELLING_HITS = 6
 _WIDEST_SEARCH = 4096
+_WIDEST_OF_ITS_OWN = 200
+_CACHED_CROWDS = 4096
 
 
 class Queries(NamedTuple):
@@ -64,15 +67,23 @@ def name_vectors(table: Table, views: Views, names: list[Name], task: str | None
     return vectors
 
 
-def make_queries(sites: Sequence[Site]) -> tuple[Queries, Array]:
-    """Return the sites' distinct queries, as yet without vectors, and each site's place among them."""
-    wordings: dict[Wording, int] = {}
-    places = np.array([wordings.setdefault(site.wording, len(wordings)) for site in sites], np.int64)
+def look_up(
+    snapshot: Snapshot,
+    views: Views,
+    wordings: Sequence[Wording],
+    entities: int,
+    meanwhile: Callable[[], object] = lambda: None,
+) -> tuple[Queries, NameHits]:
+    """Find names of at least so many entities for each wording. `meanwhile` is called while the encoder is busy."""
     names = [read_name(wording.name) for wording in wordings]
-    hashes = np.array([name.hash for name in names], np.int64)
-    seconds = np.array([read_name(each.second).hash if each.second else NO_SECOND_NAME for each in wordings], np.int64)
-    expanded = np.array([wording.expanded for wording in wordings], bool)
-    return Queries(names, hashes, seconds, expanded, np.empty((len(names), 0), np.int8)), places
+    with ThreadPoolExecutor(1) as aside:
+        vectors = aside.submit(name_vectors, snapshot, views, names)
+        hashes = np.array([name.hash for name in names], np.int64)
+        seconds = np.array([read_name(w.second).hash if w.second else NO_SECOND_NAME for w in wordings], np.int64)
+        by_letters = _match_letters(snapshot, names, hashes, seconds)
+        meanwhile()
+    queries = Queries(names, hashes, seconds, np.array([each.expanded for each in wordings], bool), vectors.result())
+    return queries, _retrieve(snapshot, queries, by_letters, entities)
 
 
 def scored_hits(snapshot: Snapshot, queries: Queries, query: Array, name: Array, spelling: Array | float) -> NameHits:
@@ -93,33 +104,52 @@ def merge_hits(parts: Sequence[NameHits]) -> NameHits:
     return hits.take(same.first)._replace(spelling=same.max(hits.spelling))
 
 
-def match_letters(snapshot: Snapshot, queries: Queries) -> Hits:
+def _match_letters(snapshot: Snapshot, asking: list[Name], hashes: Array, second_hashes: Array) -> Hits:
     """Find the queries' names and second names exactly and, for a name that is new, those spelled like it."""
-    exact, second = (snapshot.find("name_hashes", hashes) for hashes in (queries.hashes, queries.second_hashes))
-    new = np.setdiff1d(np.arange(len(queries.names)), exact[0][snapshot.rows_of(exact[1])[0]])
-    asked, names, scores = snapshot.similar_names([queries.names[query].bag for query in new], _SPELLING_HITS)
+    exact, second = (snapshot.find("name_hashes", each) for each in (hashes, second_hashes))
+    new = np.setdiff1d(np.arange(len(asking)), exact[0][snapshot.rows_of(exact[1])[0]])
+    asked, names, scores = snapshot.similar_names([asking[query].bag for query in new], _SPELLING_HITS)
     spelling = np.pad(scores, (0, len(exact[0]) + len(second[0])))
     return np.concatenate([new[asked], exact[0], second[0]]), np.concatenate([names, exact[1], second[1]]), spelling
 
 
-def retrieve(snapshot: Snapshot, queries: Queries, by_letters: Hits, entities: int) -> NameHits:
+def _retrieve(snapshot: Snapshot, queries: Queries, by_letters: Hits, entities: int) -> NameHits:
     """Add to the hits by letters those by vector, until each query has names of at least `entities` entities."""
-    parts = [scored_hits(snapshot, queries, *by_letters)]
-    # One entity's many names can fill a search, so those queries go again, wider.
-    lacking, count = np.arange(len(queries.names)), int(_NAMES_AN_ENTITY * entities)
-    while len(lacking):
-        asked, names, cosines = snapshot.nearest_names(queries.vectors[lacking], count)
-        parts.append(NameHits(lacking[asked], names, cosines, np.zeros(len(names))))
-        if count >= _WIDEST_SEARCH:
-            break
-        found = _distinct_entities(snapshot, asked, names, len(lacking))
-        lacking, count = lacking[(found < entities) & (np.bincount(asked, minlength=len(lacking)) == count)], 3 * count
+    near, crowded = _widening(snapshot, queries.vectors, entities, _WIDEST_OF_ITS_OWN)
+    parts = [scored_hits(snapshot, queries, *by_letters), near]
+    if len(crowded):
+        # Queries lost among thousands of like names share one wide search: from the first name that they have met.
+        runs, cache = Runs(near.query), snapshot.cache(f"beyond {entities}", _CACHED_CROWDS)
+        firsts = near.name[runs.first[np.searchsorted(near.query[runs.first], crowded)]]
+        beyond = cache.through(firsts.tolist(), lambda new: [_beyond(snapshot, name, entities) for name in new])
+        asked = np.repeat(crowded, list(map(len, beyond)))
+        parts.append(scored_hits(snapshot, queries, asked, np.concatenate(beyond), 0.0))
     return merge_hits(parts)
 
 
-def _distinct_entities(snapshot: Snapshot, asked: Array, names: Array, queries: int) -> Array:
+def _widening(snapshot: Snapshot, vectors: Array, entities: int, widest: int) -> tuple[NameHits, Array]:
+    """Search, and again more widely where a few entities' names fill the hits. Also return where they still do."""
+    parts, lacking, count = [], np.arange(len(vectors)), int(_NAMES_AN_ENTITY * entities)
+    while True:
+        asked, names, cosines = snapshot.nearest_names(vectors[lacking], count)
+        parts.append(NameHits(lacking[asked], names, cosines, np.zeros(len(names))))
+        found = np.bincount(asked[_new_entities(snapshot, asked, names)], minlength=len(lacking))
+        lacking = lacking[(found < entities) & (np.bincount(asked, minlength=len(lacking)) == count)]
+        if count >= widest or not len(lacking):
+            return merge_hits(parts), lacking
+        count *= 3
+
+
+def _beyond(snapshot: Snapshot, name: int, entities: int) -> Array:
+    """Return the nearest name of each of the entities that are nearest to an indexed name."""
+    hits = _widening(snapshot, snapshot.take("name_vectors", np.array([name])), entities, _WIDEST_SEARCH)[0]
+    hits = hits.take(np.argsort(-hits.cosine, kind="stable"))
+    return hits.name[np.sort(_new_entities(snapshot, hits.query, hits.name))[:entities]]
+
+
+def _new_entities(snapshot: Snapshot, asked: Array, names: Array) -> Array:
+    """Return, for each entity of each query's hits, the place of its first hit."""
     senses = Senses.of(snapshot, names)
     hits, members = senses.expand()
     real = senses.entity[members] != NIL
-    pairs = np.sort(asked[hits[real]] << 32 | senses.entity[members[real]])
-    return np.bincount(pairs[Runs(pairs).first] >> 32, minlength=queries)
+    return hits[real][np.unique(asked[hits[real]] << 32 | senses.entity[members[real]], return_index=True)[1]]

@@ -1,12 +1,15 @@
 """Stage 1, second half: each query's candidate entities, and what their names say for them."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 from rapidfuzz.distance import OSA, Indel, Prefix
 from rapidfuzz.process import cpdist
 
-from knowlink.data.arrays import Array, Runs, best_of_groups, expand
+from knowlink.data.arrays import Array, Runs, best_of_groups, expand, offsets
 from knowlink.link.rank.retrieval import NO_SECOND_NAME, NameHits, Queries
 from knowlink.link.rank.senses import Senses
 from knowlink.link.store.entries import NIL
@@ -24,23 +27,38 @@ _VOTE_TEMPERATURE = 0.05
 
 
 class Shortlist(NamedTuple):
-    """Outcomes, sorted by query: OTHER, then NIL, then the candidates.
+    """Outcomes, sorted by query: OTHER, then NIL, then the candidates. Each has a record with these fields.
 
-    Attributes:
-        bag: The hash of the outcome's nearest name.
-        row: A row that gives the outcome that name, or -1.
-        quote_context: Whether a mention or description is better evidence than the name.
-        signals: Values for each outcome.
-        query_signals: Values for each query.
+    - `entity`, and `asked`: the hash of the query's name.
+    - `bag`: the hash of the outcome's nearest name, and `row`: a row that gives the outcome that name, or -1.
+    - `quote_context`: whether a mention or description is better evidence than the name.
+    - `signals`: a record of its own, with the values for the outcome and those for its query.
     """
 
     query: Array
-    entity: Array
-    bag: Array
-    row: Array
-    quote_context: Array
-    signals: Signals
-    query_signals: Signals
+    records: Array
+
+    @property
+    def entity(self) -> Array:
+        """Each outcome's entity."""
+        return self.records["entity"]
+
+    def packed(self) -> list["Packed"]:
+        """Cut it into a piece for each query."""
+        data, kind = self.records.tobytes(), self.records.dtype
+        bounds = offsets(np.bincount(self.query)) * kind.itemsize
+        return [(data[start:end], kind) for start, end in pairwise(bounds.tolist())]
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Packed"]) -> "Shortlist":
+        """Put some queries' pieces together."""
+        data, kind = [piece for piece, _ in pieces], pieces[0][1]
+        query = np.repeat(np.arange(len(data)), np.fromiter(map(len, data), np.int64) // kind.itemsize)
+        return cls(query, np.frombuffer(b"".join(data), kind))
+
+
+# As bytes, thousands of pieces are joined many times as fast as arrays of records are.
+Packed = tuple[bytes, np.dtype]
 
 
 class _Links(NamedTuple):
@@ -88,13 +106,35 @@ def shortlist(
         return np.append(values, np.array(blank, values.dtype))[source]
 
     query, entity = query[order], entity[order]
-    signals = {name: spread(values) for name, values in signals.items()} | {
-        "nil": entity == NIL,
-        "other": entity == OTHER,
+    signals = {name: spread(values) for name, values in signals.items()}
+    signals |= {name: values[query] for name, values in query_signals.items()}
+    signals |= {"nil": entity == NIL, "other": entity == OTHER}
+    fields = {
+        "entity": entity,
+        "asked": queries.hashes[query],
+        "bag": spread(bags[best.hit]),
+        "row": spread(senses.row_ids[senses.first_row[best.sense]], -1),
+        "quote_context": spread(senses.in_text[best.sense] | (senses.size[best.hit] > 1)),
     }
-    quote_context = senses.in_text[best.sense] | (senses.size[best.hit] > 1)
-    row = spread(senses.row_ids[senses.first_row[best.sense]], -1)
-    return Shortlist(query, entity, spread(bags[best.hit]), row, spread(quote_context), signals, query_signals)
+    return Shortlist(query, _records(fields, signals))
+
+
+def _records(fields: dict[str, Array], signals: Signals) -> Array:
+    kinds = sorted(
+        ((name, "?" if values.dtype == bool else "f4") for name, values in signals.items()), key=itemgetter(1)
+    )
+    kind = np.dtype([*((name, values.dtype) for name, values in fields.items()), ("signals", kinds)], align=True)
+    records = np.empty(len(fields["entity"]), kind)
+    for into, given in (records, fields), (records["signals"], signals):
+        for name, values in given.items():
+            into[name] = values
+    return records
+
+
+def signals_of(records: Array) -> Signals:
+    """Name the signals of a shortlist's records."""
+    signals = records["signals"]
+    return {name: signals[name] for name in signals.dtype.names or ()}
 
 
 def _kept(links: _Links, hits: NameHits, senses: Senses, count: int, forced: Array | None) -> Array:

@@ -1,37 +1,29 @@
 """Take a batch of sites through the stages, to a probability for each outcome."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from knowlink.data.arrays import Array, Runs, best_of_groups, matching
+from knowlink.link.cache import Cache
 from knowlink.link.rank.context import best_rival, compare, context_signals
 from knowlink.link.rank.model import Model
 from knowlink.link.rank.network import softmax
-from knowlink.link.rank.retrieval import (
-    NameHits,
-    Queries,
-    make_queries,
-    match_letters,
-    merge_hits,
-    name_vectors,
-    retrieve,
-    scored_hits,
-)
-from knowlink.link.rank.shortlist import OTHER, Shortlist, Signals, shortlist
+from knowlink.link.rank.retrieval import NameHits, Queries, look_up, merge_hits, scored_hits
+from knowlink.link.rank.shortlist import OTHER, Packed, Shortlist, Signals, shortlist, signals_of
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.segment import context_group
 from knowlink.link.store.snapshot import Snapshot
-from knowlink.link.text.sites import Site
+from knowlink.link.text.sites import Site, Wording
 from knowlink.link.views import Views
 
 CANDIDATES = 10
 # What these mean depends on the corpus and its language, so the shipped model leaves them to calibration.
 LOCAL_SIGNALS = ["stem", "stem_documents", "familiar", "nearly_familiar"]
 
+_CACHED_SHORTLISTS = 16_384
 _CONTEXT_HITS = 24
 _ENTITIES_BY_CONTEXT = 8
 # A rival is an outcome whose name is nearly as near as the best.
@@ -61,15 +53,18 @@ class Batch:
         self.snapshot, self.views, self._count = snapshot, views, max(count, CANDIDATES)
         self.sites = [site for passage in passages for site in passage]
         self._passage = np.repeat(np.arange(len(passages)), [len(passage) for passage in passages])
-        self.queries, self.query_of = make_queries(self.sites)
-        # What needs no name vectors is done while the encoder makes them.
-        with ThreadPoolExecutor(1) as aside:
-            vectors = aside.submit(name_vectors, snapshot, views, self.queries.names)
-            by_letters = match_letters(snapshot, self.queries)
-            self._cheap = views.cheap(self.sites)
-        self.queries = self.queries._replace(vectors=vectors.result())
-        self._hits = retrieve(snapshot, self.queries, by_letters, self._count)
-        self._shortlist = shortlist(snapshot, self.queries, self._hits, self._count)
+        places: dict[Wording, int] = {}
+        self._query_of = np.array([places.setdefault(site.wording, len(places)) for site in self.sites], np.int64)
+        self._wordings, self._cheap = list(places), cache(partial(views.cheap, self.sites))
+        # Longer lists are seldom asked for, and would take too much memory.
+        kept = snapshot.cache("shortlists", _CACHED_SHORTLISTS) if self._count == CANDIDATES else Cache(0)
+        self._shortlist = Shortlist.joined(kept.through(self._wordings, self._shortlists))
+        self._first_outcome = Runs(self._shortlist.query).first[self._query_of]
+        self.name_hashes: Array = self._shortlist.records["asked"][self._first_outcome]
+
+    def _shortlists(self, wordings: list[Wording]) -> list[Packed]:
+        found = look_up(self.snapshot, self.views, wordings, self._count, meanwhile=self._cheap)
+        return shortlist(self.snapshot, *found, self._count).packed()
 
     @property
     def has_full_context(self) -> bool:
@@ -78,34 +73,38 @@ class Batch:
 
     def quick(self) -> Outcomes:
         """Stages 1 and 2, for every site."""
-        return self._outcomes(np.arange(len(self.sites)), self._shortlist, self.query_of)
+        return self._outcomes(np.arange(len(self.sites)), self._shortlist, self._query_of)
 
     def full(self, chosen: Array) -> Outcomes:
         """Stage 3 for some sites: add the candidates that their context retrieves, and the full context's signals."""
         asked = [self.sites[place] for place in chosen]
         vectors = self.views.full(asked)
-        queries = self.queries.take(self.query_of[chosen])
-        hits, forced = self._retrieve_by_context(chosen, queries, vectors[:, 0])
+        distinct, query_of = np.unique(self._query_of[chosen], return_inverse=True)
+        queries, hits = look_up(self.snapshot, self.views, [self._wordings[n] for n in distinct], self._count)
+        sites, own = matching(hits.query, query_of)
+        queries = queries.take(query_of)
+        by_context, forced = self._retrieve_by_context(queries, vectors[:, 0])
+        hits = merge_hits([hits.take(own)._replace(query=sites), by_context])
         listed = shortlist(self.snapshot, queries, hits, self._count, forced)
         outcomes = self._outcomes(chosen, listed, np.arange(len(chosen)))
 
-        signals, sites = outcomes.signals, Runs(listed.query)
+        signals, runs = outcomes.signals, Runs(listed.query)
         groups = context_group(outcomes.entity, outcomes.bag, outcomes.entity != OTHER)
         likeness = compare(self.snapshot, "full_vectors", vectors, listed.query, groups, outcomes.bag)
         signals |= context_signals(likeness, ("span", "window"), outcomes.site, _contenders(signals))
         for place, name in enumerate(("span", "window")):
             best = likeness.best[:, place]
-            signals[f"{name}_behind"] = np.tanh(4 * (sites.max(best)[sites.of] - best)) * signals["has_context"]
+            signals[f"{name}_behind"] = np.tanh(4 * (runs.max(best)[runs.of] - best)) * signals["has_context"]
         signals["opens_sentence"] = np.array([site.opens_sentence for site in asked])[listed.query]
-        by_name = self.query_of[outcomes.site] << 32 | outcomes.entity
+        by_name = self._query_of[outcomes.site] << 32 | outcomes.entity
         signals["span_vote"] = np.log1p(likeness.vote) / 2
         signals["span_retrieved"] = np.isin(listed.query << 32 | outcomes.entity, forced)
         signals["span_only"] = ~np.isin(by_name, self._shortlist.query << 32 | self._shortlist.entity)
-        quoted = listed.quote_context | signals["span_only"]
+        quoted = listed.records["quote_context"] | signals["span_only"]
         return outcomes._replace(context=np.where(quoted, likeness.nearest, -1))
 
-    def _retrieve_by_context(self, chosen: Array, queries: Queries, spans: Array) -> tuple[NameHits, Array]:
-        """Return the sites' own hits with the names of their nearest contexts, and the pairs that must be kept."""
+    def _retrieve_by_context(self, queries: Queries, spans: Array) -> tuple[NameHits, Array]:
+        """Return the names of the sites' nearest contexts, and the pairs that must be kept."""
         asked, ids, cosines = self.snapshot.nearest_contexts(spans, _CONTEXT_HITS)
         contexts = self.snapshot.take("contexts", ids)
         alive = np.flatnonzero(self.snapshot.trusted(contexts) & (contexts["entity"] != NIL))
@@ -113,42 +112,39 @@ class Batch:
         best = best_of_groups(pairs >> 32, cosines[alive[firsts]], _ENTITIES_BY_CONTEXT)
         found = alive[firsts[best]]
         owners, names = self.snapshot.find("name_hashes", contexts["bag"][found])
-        sites, own = matching(self._hits.query, self.query_of[chosen])
-        extra = scored_hits(self.snapshot, queries, asked[found][owners], names, 0.0)
-        return merge_hits([self._hits.take(own)._replace(query=sites), extra]), pairs[best]
+        return scored_hits(self.snapshot, queries, asked[found][owners], names, 0.0), pairs[best]
 
     def _outcomes(self, chosen: Array, listed: Shortlist, query_of: Array) -> Outcomes:
         """Give each site its query's outcomes, and add the signals that depend on where it stands."""
         owners, members = matching(listed.query, query_of)
-        site, entity, bag, query = chosen[owners], listed.entity[members], listed.bag[members], listed.query[members]
-        signals = {name: values[members] for name, values in listed.signals.items()}
-        signals |= {name: values[query] for name, values in listed.query_signals.items()}
+        site, records = chosen[owners], listed.records.take(members)
+        (entity, bag, row), signals = (records[name].copy() for name in ("entity", "bag", "row")), signals_of(records)
         # The cheap context cannot make up for a far name, so those outcomes are spared the comparison.
         near = (signals["retrieved"] > 0) & (
             (signals["cosine_behind"] < _WITHIN_REACH) | (signals["second_documents"] > 0)
         )
-        likeness = compare(self.snapshot, "cheap_vectors", self._cheap, site, context_group(entity, bag, near), bag)
+        likeness = compare(self.snapshot, "cheap_vectors", self._cheap(), site, context_group(entity, bag, near), bag)
         signals |= context_signals(likeness, ("sentence", "topic"), site, _contenders(signals))
         signals["support"] = self._support(site, entity)
         signals["type_clash"] = self._type_clash(site, entity)
         signals |= {name: values[site] for name, values in self._familiarity.items()}
         signals["from_corpus"] = np.zeros(len(site))
         signals["multilingual"] = np.full(len(site), not self.views.encoder.manifest.english_only)
-        context = np.where(listed.quote_context[members], likeness.nearest, -1)
-        return Outcomes(site, entity, bag, listed.row[members], context, signals)
+        context = np.where(records["quote_context"], likeness.nearest, -1)
+        return Outcomes(site, entity, bag, row, context, signals)
 
     @cached_property
     def _claims(self) -> tuple[Array, Array, Array]:
         """Which entities each passage's distinct names point to, as (sorted passage << 32 | entity, bag, strength)."""
-        listed, signals = self._shortlist, self._shortlist.signals
+        listed, signals = self._shortlist, self._shortlist.records["signals"]
         strength = np.maximum(
             signals["vote_labelled_share"] * signals["cosine_labelled"],
             signals["vote_listed_share"] * signals["cosine_listed"],
         )
         strong = np.flatnonzero((strength > 0.3) & (listed.entity > NIL))
-        sites, members = matching(listed.query[strong], self.query_of)
+        sites, members = matching(listed.query[strong], self._query_of)
         keys, claims = self._passage[sites] << 32 | listed.entity[strong[members]], strong[members]
-        bags = self.queries.hashes[listed.query[claims]]
+        bags = self.name_hashes[sites]
         order = np.lexsort((-strength[claims], bags, keys))
         order = order[Runs(keys[order], bags[order]).first]
         return keys[order], bags[order], strength[claims][order]
@@ -156,19 +152,17 @@ class Batch:
     @cached_property
     def _familiarity(self) -> Signals:
         """For each site, how well the index knows its passage's names, in which a text from another source shows."""
-        listed, passages = self._shortlist, Runs(self._passage)
-        labelled = np.bincount(listed.query, listed.signals["exact_labels"] * (listed.entity > NIL)) > 0
+        listed, signals, passages = self._shortlist, self._shortlist.records["signals"], Runs(self._passage)
+        labelled = np.bincount(listed.query, signals["exact_labels"] * (listed.entity > NIL)) > 0
         sizes = np.bincount(passages.of) + 4
-        return {
-            name: (4 * passages.sum(values[self.query_of] - 0.5) / sizes)[passages.of]
-            for name, values in (("familiar", labelled), ("nearly_familiar", listed.query_signals["best_letters"]))
-        }
+        shares = {"familiar": labelled[self._query_of], "nearly_familiar": signals["best_letters"][self._first_outcome]}
+        return {name: (4 * passages.sum(values - 0.5) / sizes)[passages.of] for name, values in shares.items()}
 
     def _support(self, site: Array, entity: Array) -> Array:
         """How strongly the passage's other names point to the same entity."""
         keys, bags, strength = self._claims
         owners, claims = matching(keys, self._passage[site] << 32 | entity)
-        others = bags[claims] != self.queries.hashes[self.query_of[site[owners]]]
+        others = bags[claims] != self.name_hashes[site[owners]]
         return np.log1p(np.bincount(owners, strength[claims] * others, len(site)))
 
     def _type_clash(self, site: Array, entity: Array) -> Array:

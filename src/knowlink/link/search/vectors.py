@@ -8,7 +8,7 @@ import numpy as np
 
 from knowlink.data.arrays import Array, Runs
 from knowlink.encode.vectors import paired_cosines, widen
-from knowlink.link.cache import Cache
+from knowlink.link.cache import Cache, stacked
 from knowlink.link.columns import Column
 from knowlink.link.search.exact import Hits, Rows, best_hits, exact_nearest, nearest_among
 
@@ -81,7 +81,7 @@ class VectorSearch:
         self.codes, self._compressed, self._effort, self._lock = codes, compressed, effort, Lock()
         self._loaded: Any = None
         # The rows never change, so no edit makes a query's hits stale.
-        self._cache_for = lru_cache(3)(lambda _: Cache[bytes](_CACHED_QUERIES))
+        self._cache_for = lru_cache(3)(lambda _: Cache[bytes, Array](_CACHED_QUERIES))
         if len(compressed):
             import faiss  # noqa: F401  (so that the first search does not wait for it)
 
@@ -96,18 +96,17 @@ class VectorSearch:
             return best_hits(nearest_among(self._all, queries, count), count)
         if allowed is not None or count > _MOST_CACHED_HITS:
             return self._approximate(queries, count, allowed, rows)
-        table = self._cache_for(count).through(list(map(bytes, queries)), lambda new: self._table(new, count))
+        table = stacked(self._cache_for(count), list(map(bytes, queries)), lambda new: self._table(new, count))
         owners, places = np.nonzero(table[:, 0] >= 0)
         return owners, table[owners, 0, places].astype(np.int64), table[owners, 1, places].view(np.float32)
 
     def _table(self, queries: list[bytes], count: int) -> Array:
         """Return hits as (queries, 2, count): their rows, or -1, and the bits of their cosines."""
         table = np.full((len(queries), 2, count), -1, np.int32)
-        if queries:
-            codes = np.frombuffer(b"".join(queries), np.int8).reshape(len(queries), -1)
-            owners, found, cosines = self._approximate(codes, count, None, len(self.codes))
-            places = Runs(owners).places()
-            table[owners, 0, places], table[owners, 1, places] = found, cosines.view(np.int32)
+        codes = np.frombuffer(b"".join(queries), np.int8).reshape(len(queries), -1)
+        owners, found, cosines = self._approximate(codes, count, None, len(self.codes))
+        places = Runs(owners).places()
+        table[owners, 0, places], table[owners, 1, places] = found, cosines.view(np.int32)
         return table
 
     def _approximate(self, queries: Array, count: int, allowed: Array | None, rows: int) -> Hits:
@@ -131,8 +130,8 @@ class VectorSearch:
         with self._lock:
             if self._loaded is None:
                 # FAISS would swallow the cause of an error in `read`.
-                _ = self._compressed.whole
-                self._loaded = faiss.read_index(faiss.PyCallbackIOReader(read))
+                _, reader = self._compressed.whole, faiss.PyCallbackIOReader(read)
+                self._loaded = faiss.read_index(faiss.BufferedIOReader(reader))
         return self._loaded
 
     def _shortlist(self, queries: Array, count: int, allowed: Array | None, rows: int) -> tuple[Array, Array]:

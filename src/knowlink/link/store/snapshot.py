@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from knowlink.data.arrays import Array, Runs, expand, matching
 from knowlink.data.errors import InputError
 from knowlink.encode.devices import Device
+from knowlink.link.cache import Cache
 from knowlink.link.search.exact import Hits, best_hits, exact_nearest
 from knowlink.link.search.ngrams import search_ngrams
 from knowlink.link.store.database import State
@@ -47,6 +49,11 @@ class Snapshot(Table):
         ]
         self._search: Search = _own_search
         self._latest_restriction: tuple[frozenset[str], Snapshot] | None = None
+        self._caches: dict[str, Cache[Any, Any]] = {}
+
+    def cache(self, name: str, limit: int) -> Cache[Any, Any]:
+        """Return a cache for what follows from this snapshot alone. It goes with the snapshot, so is never stale."""
+        return self._caches.setdefault(name, Cache(limit))
 
     def without(self, numbers: Array) -> "Snapshot":
         """Leave out some documents or entities, as if they had never been added."""
@@ -68,7 +75,7 @@ class Snapshot(Table):
     def searched_by(self, search: Search) -> "Snapshot":
         """Search vectors in another way than through each segment's own structures."""
         other = copy(self)
-        other._search = search
+        other._search, other._caches = search, {}
         return other
 
     def visible(self, items: Array) -> Array:

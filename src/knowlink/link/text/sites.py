@@ -3,7 +3,6 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import NamedTuple
 
 import msgspec
 import regex
@@ -17,7 +16,7 @@ _SENTENCE_END = regex.compile(
 )
 _WORD_BREAK = regex.compile(r"(?<=\p{L})[-=¬⸗]\s*(?=\p{Ll})")
 _LONGEST_SENTENCE = 320
-_TOPIC_REACH = 8
+_MOST_SENTENCES_A_SPAN = 8
 
 
 def sentence_bounds(text: str) -> list[int]:
@@ -39,7 +38,7 @@ def _unbroken(name: str) -> str | None:
     return joined if breaks else None
 
 
-class Wording(NamedTuple):
+class Wording(msgspec.Struct, frozen=True, gc=False):
     """What a mention is looked up by.
 
     `name` has the document's abbreviations written out. If that changed it, it is `expanded`, and `second` is the
@@ -72,7 +71,8 @@ class Reading:
                 second = surface if expanded != surface else synonyms.get(surface) or _unbroken(surface)
                 wordings[surface] = Wording(expanded, second, expanded != surface)
             first, last = bisect_right(self.bounds, start) - 1, bisect_left(self.bounds, end)
-            sites.append(Site(self, start, end, kind, wordings[surface], range(first, min(last, first + _TOPIC_REACH))))
+            sentences = range(first, min(last, first + _MOST_SENTENCES_A_SPAN))
+            sites.append(Site(self, start, end, kind, wordings[surface], sentences))
         return sites
 
     def sentences(self, numbers: range) -> str:
@@ -110,9 +110,3 @@ class Site(msgspec.Struct, gc=False):
     def surroundings(self) -> Excerpt:
         """The text to either side, whatever its sentences, with the document's title."""
         return Excerpt.around(self.reading.text, self.start, self.end, self.reading.title)
-
-    @property
-    def topic(self) -> range:
-        """The numbers of the sentences nearby: about an abstract's worth."""
-        count = len(self.reading.bounds) - 1
-        return range(max(0, self.sentences.start - _TOPIC_REACH), min(count, self.sentences.stop + _TOPIC_REACH))
