@@ -1,5 +1,6 @@
 """The `knowlink` command."""
 
+import gc
 import io
 import logging
 import os
@@ -8,6 +9,8 @@ import sys
 
 from knowlink.cli.commands import app
 from knowlink.data.errors import KnowlinkError
+
+_OBJECTS_A_COLLECTION = 50_000
 
 
 def main() -> None:
@@ -19,6 +22,8 @@ def main() -> None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     # Unwinding, as on Ctrl-C, removes unfinished files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Records are made by the million and form no cycles, so frequent collection only costs time.
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     try:
         app()
     except (KnowlinkError, OSError) as error:

@@ -29,7 +29,7 @@ def update(
     column: Column = None,
     json: Json = False,
 ) -> None:
-    """Take a new release of the knowledge base, keeping every label and edit."""
+    """Take a new release of the knowledge base. Every label and edit is kept."""
     linker = knowlink.Linker.open(index, device=device)
     made = linker.update(files(kb, format, column, "entities"), dry_run=dry_run, force=force)
     if json:
@@ -52,7 +52,7 @@ def update(
 
 @app.command(epilog="Example: knowlink compact diseases")
 def compact(index: Index, json: Json = False) -> None:
-    """Merge an index's segments, and erase from the disk what has been removed."""
+    """Merge an index's segments, and erase what has been removed."""
     (linker := knowlink.Linker.open(index)).compact()
     info = linker.info()
     if json:
@@ -87,7 +87,7 @@ def check(
 def export(
     index: Index, out: Annotated[Path, Argument(metavar="OUT", help="A new folder.")], json: Json = False
 ) -> None:
-    """Write all of an index's entities and labels as JSON lines, from which `index` builds it again."""
+    """Write all of an index's entities and labels as JSON lines. From those, `index` builds it again."""
     done = knowlink.export(index, out)
     if json:
         display.as_json(done)
@@ -98,3 +98,9 @@ def export(
         )
         display.line(done["command"])
     raise typer.Exit(bool(done["lost"]))
+
+
+@app.command(epilog="Example: knowlink info diseases")
+def info(index: Index, json: Json = False) -> None:
+    """Show an index's settings and sizes."""
+    display.facts(knowlink.Linker.open(index).info(), json)

@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from knowlink.data.documents import Evidence, Mention, fingerprint
+from knowlink.data.documents import Document, Evidence, Mention, fingerprint
 from knowlink.data.entities import Entity
 from knowlink.link.rank.answers import identities
 from knowlink.link.store.entries import NIL, Kind
@@ -69,3 +69,14 @@ def labels(db: sqlite3.Connection, text: str) -> list[Mention]:
     living = (each._replace(labels=[x for x in each.labels if x.gold and not x.retired]) for each in stored)
     by_span = {(m.start, m.end): m for each in living for m in each.as_given().mentions or ()}
     return [by_span[span] for span in sorted(by_span)]
+
+
+def document_ids(db: sqlite3.Connection) -> list[str]:
+    """Return the indexed documents' ids, the oldest first."""
+    return [id for (id,) in db.execute("SELECT id FROM documents ORDER BY source")]
+
+
+def documents(db: sqlite3.Connection, id: str) -> list[Document]:
+    """Return the document that has an id, with its labels, or none."""
+    numbers = [number for (number,) in db.execute("SELECT number FROM documents WHERE id = ?", [id])]
+    return [each.as_given() for each in stored_documents(db, numbers)]

@@ -1,6 +1,5 @@
 """The class that users meet."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -10,11 +9,10 @@ from threading import Lock
 from typing import Any, Self
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
 from knowlink.data import progress
-from knowlink.data.documents import Candidate, Document, DocumentLike, Evidence, Mention, as_document, fingerprint
+from knowlink.data.documents import Candidate, Document, DocumentLike, Evidence, Mention, as_document
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
 from knowlink.encode.devices import Device, check_device
@@ -22,7 +20,7 @@ from knowlink.encode.encoder import Encoder
 from knowlink.formats import DocumentSource, EntitySource, documents_in, output_format, write_documents
 from knowlink.formats.files import PathLike, is_replaceable
 from knowlink.formats.together import reading_together
-from knowlink.link import browsing, building, discovery, editing, evaluation, neighbours, resuming, updating
+from knowlink.link import browsing, building, discovery, editing, evaluation, neighbours, resuming, unseen, updating
 from knowlink.link.building import Means
 from knowlink.link.cluster.jobs import Cluster
 from knowlink.link.columns import checksum
@@ -32,7 +30,6 @@ from knowlink.link.fit.calibration import FEWEST_LABELS
 from knowlink.link.forecast import say_cost
 from knowlink.link.indexing import Indexer
 from knowlink.link.pipeline import Link, Options, Pipeline
-from knowlink.link.rank.model import load_model
 from knowlink.link.store import folder
 from knowlink.link.store.database import State
 from knowlink.link.store.edit import Edit
@@ -40,14 +37,12 @@ from knowlink.link.store.generation import Description, Generation, Reader
 from knowlink.link.store.migration import migrate
 from knowlink.link.store.records import Changes
 from knowlink.link.store.snapshot import Search, exact_search
-from knowlink.link.store.stored import stored_documents, stored_entities
+from knowlink.link.store.stored import stored_entities
 from knowlink.link.text.sites import Reading
 from knowlink.link.updating import Update
 from knowlink.link.views import Views
 
 MAX_CANDIDATES = 1000
-
-_FOLDS = 10
 
 
 def _listed(values: str | Iterable[str] | None) -> list[str]:
@@ -222,17 +217,9 @@ class Linker:
         Each such text is left out along with about a tenth of the index's other documents.
         """
         with self._reader.reading() as (db, generation):
-            stored = db.execute("SELECT number, fingerprint FROM documents").fetchall()
-        (numbers, texts), folds = np.array(stored, np.int64).reshape(-1, 2).T, defaultdict(list)
-        given, held = list(editing.admitted(map(as_document, documents), generation.state)), set(texts.tolist())
-        for place, document in enumerate(given):
-            folds[text % _FOLDS if (text := fingerprint(document.text)) in held else -1].append(place)
-        for fold, places in folds.items():
-            snapshot = generation.snapshot.without(numbers[texts % _FOLDS == fold])
-            pipeline = Pipeline(snapshot, self._views(generation), load_model(generation.model), candidates=1)
-            for place, linked in zip(places, pipeline.link_many([given[n] for n in places]), strict=True):
-                given[place] = linked
-        return given
+            held = unseen.held_texts(db)
+        given = list(editing.admitted(map(as_document, documents), generation.state))
+        return unseen.link(self._pipeline(generation, Options(candidates=1)), held, given)
 
     def nearest(
         self,
@@ -418,11 +405,10 @@ class Linker:
         """Stream some or all of the indexed documents with their labels. Each is as it is when its turn comes."""
         if ids is None:
             with self._reader.reading() as (db, _):
-                ids = [id for (id,) in db.execute("SELECT id FROM documents ORDER BY source")]
+                ids = browsing.document_ids(db)
         for id in _listed(ids):
             with self._reader.reading() as (db, _):
-                numbers = [number for (number,) in db.execute("SELECT number FROM documents WHERE id = ?", [id])]
-                found = [each.as_given() for each in stored_documents(db, numbers)]
+                found = browsing.documents(db, id)
             yield from found
 
     @property
