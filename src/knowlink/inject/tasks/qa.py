@@ -81,7 +81,9 @@ class Qa(Task):
     def loss(self, reading: Reading, targets: Sequence[tuple[int, int]]) -> Tensor:
         """Average the cross-entropies of the two ends."""
         logits = self._logits(reading)
-        return functional.cross_entropy(logits, torch.as_tensor(targets, device=logits.device))
+        ends = torch.as_tensor(targets, device=logits.device)
+        # For logits of this shape, a GPU's own reduction has no fixed order.
+        return functional.cross_entropy(logits, ends, reduction="none").mean()
 
     def answers(self, reading: Reading) -> Iterator[Document]:
         """Give the likeliest span, unless no answer is likelier."""
