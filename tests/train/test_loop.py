@@ -15,7 +15,7 @@ pytest.importorskip("accelerate", reason="needs the train extra")
 from safetensors.torch import load_file  # noqa: E402
 
 from knowlink import KnowlinkError  # noqa: E402
-from knowlink.train import checkpoints, loop  # noqa: E402
+from knowlink.train import checkpoints, loop, output  # noqa: E402
 from knowlink.train.settings import Schedule  # noqa: E402
 
 
@@ -32,7 +32,7 @@ class Line(loop.Lesson):
 
     def forward(self, step):
         time.sleep(self.pause)
-        product = self.weight @ torch.ones(1, 1)
+        product = self.weight @ torch.ones_like(self.weight)
         self.types.add(product.dtype)
         return (product.float() - 1).abs().sum()
 
@@ -109,6 +109,14 @@ def test_a_resumed_run_equals_an_unbroken_one(train, tmp_path, monkeypatch, capl
     assert sorted(path.name for path in tmp_path.iterdir()) == ["resumed", "unbroken"]
 
 
+def test_a_second_run_is_kept_out_of_the_draft(train, tmp_path):
+    with output.drafting(target := tmp_path / "out", b"first", "mark", False):
+        (output.draft_of(target) / output.RESULT).mkdir()
+        with pytest.raises(KnowlinkError, match="another run"):
+            train(target, steps=1)
+    assert list(tmp_path.iterdir()) == [target]
+
+
 def test_the_seed_decides_the_batches(train, tmp_path):
     first, second = (train(tmp_path / str(seed), steps=8, seed=seed)["after"] for seed in (0, 1))
     assert first != second
@@ -120,6 +128,9 @@ def test_two_processes_give_the_gradients_of_one(world, tiny, tmp_path, monkeypa
     files += [write(tmp_path / f"{name}.jsonl", records) for name, records in data.items()]
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    # Each process needs a GPU of its own.
+    if torch.cuda.device_count() == 1:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     # The machine's own name need not resolve.
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     for count, prefix in (1, []), (2, ["-m", "torch.distributed.run", *address, "--nproc-per-node=2"]):

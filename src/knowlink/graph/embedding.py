@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import torch
 
 from knowlink.data import progress
 from knowlink.data.arrays import Array
@@ -22,6 +21,7 @@ from knowlink.graph.triples import Answers, Graph, triples_of
 from knowlink.graph.vectors import IDS
 from knowlink.link.editing import named
 from knowlink.train import output
+from knowlink.train.devices import best_device, reproducibly
 from knowlink.train.settings import checked
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 1000
@@ -69,7 +69,7 @@ def embed(
         splits["dev"] = graph.rows[held], 0
 
     with output.drafting(target, b"", IDS, overwrite):
-        model = new_model(graph, chosen, "cuda" if torch.cuda.is_available() else "cpu")
+        model = new_model(graph, chosen, best_device())
         steps = fit(model, graph.rows[~held])
         with progress.task("Scoring"):
             scores = {name: _score(model, known, *split) for name, split in splits.items()}
@@ -93,7 +93,7 @@ def fit(model: TransE, rows: Array, share: float = 1) -> int:
     """Train through the schedule, or only its last `share` but at least an epoch; return how many steps that took."""
     (batches, epoch, whole), started = model.batches(rows), time.monotonic()
     total, seconds = min(whole, max(epoch, round(share * whole))), 60 * share * (model.settings.minutes or np.inf)
-    with progress.task("Training TransE", total) as advance:
+    with progress.task("Training TransE", total) as advance, reproducibly(model.entities.device):
         for step in range(total):
             if (done := max(step / total, (time.monotonic() - started) / seconds if step else 0)) >= 1:
                 return step

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,9 +15,9 @@ from accelerate.utils import broadcast_object_list
 
 from knowlink.data import progress
 from knowlink.data.errors import KnowlinkError
-from knowlink.train import checkpoints
+from knowlink.train import checkpoints, devices
 from knowlink.train.checkpoints import Evaluation, Standing, Tensors
-from knowlink.train.settings import Precision, Schedule
+from knowlink.train.settings import Schedule
 
 TIMED_STEPS = 12
 
@@ -90,16 +90,7 @@ class Lesson(torch.nn.Module):  # type: ignore[misc]
 def new_accelerator() -> Accelerator:
     """Use CUDA if there is any, and the other processes if a launcher started some."""
     unused = DistributedDataParallelKwargs(find_unused_parameters=True)
-    return Accelerator(cpu=not torch.cuda.is_available(), kwargs_handlers=[unused])
-
-
-def uses_bf16(precision: Precision, device: torch.device) -> bool:
-    """Resolve `auto`: where bf16 is only emulated, it is slower than fp32."""
-    if precision != "auto":
-        return precision == "bf16"
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+    return Accelerator(cpu=devices.best_device() == "cpu", kwargs_handlers=[unused])
 
 
 class Loop:
@@ -122,15 +113,24 @@ class Loop:
 
     def run(self) -> Standing:
         """Train to the end, and return the record of the run."""
-        if self._checkpoint.exists():
-            self._resume()
-        else:
-            with self._inference():
-                self._lesson.begin()
-            if self._lesson.scoring_steps is None:
-                self._evaluate()
-        if not self._standing.total:
-            self._time_first_steps()
+        with devices.reproducibly(self._accelerator.device):
+            if self._checkpoint.exists():
+                self._resume()
+            else:
+                self._begin()
+            if not self._standing.total:
+                self._time_first_steps()
+            self._train()
+        self._lesson.load_state_dict(self._best, strict=False)
+        return self._standing
+
+    def _begin(self) -> None:
+        with self._inference():
+            self._lesson.begin()
+        if self._lesson.scoring_steps is None:
+            self._evaluate()
+
+    def _train(self) -> None:
         standing = self._standing
         due = self._lesson.milestones(standing.total)
         saved = reported = time.monotonic()
@@ -150,8 +150,6 @@ class Loop:
                 if standing.step in due or now - saved > _SECONDS_A_CHECKPOINT:
                     saved = now
                     self._save()
-        self._lesson.load_state_dict(self._best, strict=False)
-        return standing
 
     def _time_first_steps(self) -> None:
         """Turn the time that is left into a number of steps, which a resumed run then keeps to."""
@@ -179,7 +177,7 @@ class Loop:
             group["lr"] = peak * _rate(step, self._lesson.decay)
         with self._inference():
             self._lesson.prepare(step)
-        with self._autocast():
+        with devices.autocast(self._schedule.precision, self._accelerator.device):
             loss = self._model(step)
         if not math.isfinite(value := loss.item()):
             raise KnowlinkError(f"the loss is not a number at step {step.number + 1}; try a lower learning rate")
@@ -200,14 +198,10 @@ class Loop:
         if self._lesson.keeps_best and standing.best.step == standing.step:
             self._best = {name: weight.detach().to("cpu", copy=True) for name, weight in self._weights.items()}
 
-    def _autocast(self) -> AbstractContextManager[None]:
-        device = self._accelerator.device
-        return torch.autocast(device.type, torch.bfloat16, uses_bf16(self._schedule.precision, device))
-
     @contextmanager
     def _inference(self) -> Iterator[None]:
         self._lesson.eval()
-        with torch.no_grad(), self._autocast():
+        with torch.no_grad(), devices.autocast(self._schedule.precision, self._accelerator.device):
             yield
         self._lesson.train()
 
