@@ -1,4 +1,7 @@
-"""Work on ragged groups held in flat arrays."""
+"""Work on ragged groups held in flat arrays.
+
+Linking one sentence calls these hundreds of times, so they use arrays' methods, the cheapest to call.
+"""
 
 from typing import Any
 
@@ -10,12 +13,14 @@ Array = NDArray[Any]
 
 def offsets(counts: Array) -> Array:
     """Return where each of some consecutive groups starts, and where the last one ends."""
-    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+    bounds = np.zeros(len(counts) + 1, np.int64)
+    np.add.accumulate(counts, dtype=np.int64, out=bounds[1:])
+    return bounds
 
 
 def expand(firsts: Array, counts: Array) -> tuple[Array, Array]:
     """List the members of the ranges `first` to `first + count`, as (the range's index, the member)."""
-    owners = np.repeat(np.arange(len(counts)), counts)
+    owners = np.arange(len(counts)).repeat(counts)
     return owners, np.arange(len(owners)) + (firsts - offsets(counts)[:-1])[owners]
 
 
@@ -23,8 +28,8 @@ def matching(ordered: Array, wanted: Array) -> tuple[Array, Array]:
     """Join two arrays on equality, as (index in `wanted`, index in the sorted array `ordered`)."""
     # NumPy would otherwise copy all of `ordered` to the wider type.
     wanted = wanted.astype(ordered.dtype, copy=False) if ordered.dtype == np.int32 else wanted
-    firsts = np.searchsorted(ordered, wanted)
-    return expand(firsts, np.searchsorted(ordered, wanted, "right") - firsts)
+    firsts = ordered.searchsorted(wanted)
+    return expand(firsts, ordered.searchsorted(wanted, "right") - firsts)
 
 
 class Runs:
@@ -35,8 +40,9 @@ class Runs:
         opens[:1] = True
         for key in keys:
             opens[1:] |= key[1:] != key[:-1]
-        self.first: Array = np.flatnonzero(opens)
-        self.of: Array = np.cumsum(opens) - 1
+        self.first: Array = opens.nonzero()[0]
+        opens[:1] = False
+        self.of: Array = np.add.accumulate(opens, dtype=np.int64)
 
     def max(self, values: Array) -> Array:
         """Return each run's greatest value."""
@@ -52,8 +58,8 @@ class Runs:
 
     def argmax(self, values: Array) -> Array:
         """Return the index of the first item that holds each run's greatest value."""
-        holders = np.flatnonzero(values == self.max(values)[self.of])
-        return holders[np.searchsorted(holders, self.first)]
+        holders = (values == self.max(values)[self.of]).nonzero()[0]
+        return holders[holders.searchsorted(self.first)]
 
     def places(self) -> Array:
         """Return each item's place in its run."""

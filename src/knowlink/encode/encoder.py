@@ -211,5 +211,5 @@ class Encoder:
             keep(members, session.run(None, feed)[0])
             return len(members)
 
-        for done in self._pool.map(run, passes):
+        for done in self._pool.map(run, passes) if len(passes) > 1 else map(run, passes):
             advance(done)

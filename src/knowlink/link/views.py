@@ -45,7 +45,8 @@ class Views:
         # Pieces that fit the processor's cache are several times as fast as one pass.
         for first in range(0, len(sites), _SITES_AT_ONCE):
             into = codes[first : first + _SITES_AT_ONCE]
-            into[:] = to_codes(pooling[2 * first : 2 * (first + _SITES_AT_ONCE)] @ static).reshape(into.shape)
+            rows = pooling if len(into) == len(sites) else pooling[2 * first : 2 * (first + len(into))]
+            into[:] = to_codes(rows @ static).reshape(into.shape)
         return codes
 
     def descriptions(self, named: Sequence[tuple[str, str]], task: str | None = None) -> tuple[Array, Array]:

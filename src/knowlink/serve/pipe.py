@@ -30,7 +30,9 @@ def _identity(span: Span) -> str:
 
 
 def _answer(span: Span, part: int) -> Any:
-    return (span._.kb_answers or {}).get(_identity(span), (None, None))[part]
+    answer = (span._.kb_answers or {}).get(_identity(span), (None, None))[part]
+    # Candidates are kept as JSON, since a long stream would make millions of dicts that nobody reads.
+    return msgspec.json.decode(answer) if isinstance(answer, str) else answer
 
 
 # spaCy keeps one value for all the spans with the same offsets, which may differ in label and so in answer.
@@ -121,8 +123,9 @@ class LinkerPipe:
             spans, mentions = ([kept[place][side] for place in sorted(kept)] for side in (0, 1))
         for span, mention in zip(spans, mentions, strict=True):
             span.kb_id_ = next(iter(mention.ids), NIL)
-            answer = mention.probability, msgspec.to_builtins(mention.to_dict(self._snippets)["candidates"])
-            span._.kb_answers = (span._.kb_answers or {}) | {_identity(span): answer}
+            candidates, extensions = msgspec.json.encode(mention.to_dict(self._snippets)["candidates"]), span._
+            answer = {_identity(span): (mention.probability, candidates.decode())}
+            extensions.kb_answers = (extensions.kb_answers or {}) | answer
         if given is None:
             doc.spans[self._key or FOUND] = spans
             # Another component's entities stay.

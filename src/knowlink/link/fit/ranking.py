@@ -99,10 +99,10 @@ def _threshold(odds: Array, gains: Array) -> float:
 
 
 def thrifty_threshold(odds: Array, gains: Array, times: Array, threshold: float) -> float:
-    """Raise a threshold past the mentions whose gain, even at two standard errors more, is not worth their passes."""
+    """Raise a threshold past the mentions whose gain is surely not worth their passes."""
     order = np.argsort(odds)
     order = order[(odds[order] >= threshold) & (np.cumsum(times[order]) <= (1 - _FREE_SHARE) * times.sum())]
-    gained = gains[:, order] * times[order]
-    hoped = (np.cumsum(gained, axis=1) + 2 * np.sqrt(np.cumsum(gained**2, axis=1))).max(axis=0) + _PRESUMED_GAIN
-    saved = _LEAST_GAIN_A_PASS * np.cumsum(times[order]) - hoped
-    return float(odds[order[saved.argmax()]]) if (saved > 0).any() else threshold
+    gained = gains[:, order].mean(axis=0) * times[order]
+    saved = np.cumsum(_LEAST_GAIN_A_PASS * times[order] - gained)
+    sure = np.flatnonzero(saved > 2 * np.sqrt(np.cumsum(gained**2)) + _PRESUMED_GAIN)
+    return float(odds[order[sure[saved[sure].argmax()]]]) if len(sure) else threshold

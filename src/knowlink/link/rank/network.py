@@ -1,6 +1,7 @@
 """A network with one hidden layer, over named signals."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 
 import msgspec
 import numpy as np
@@ -11,7 +12,7 @@ from knowlink.data.arrays import Array, Runs
 Loss = Callable[[Array], tuple[float, Array]]
 
 
-class Network(msgspec.Struct):
+class Network(msgspec.Struct, dict=True):
     """`weights` has a row for each of `inputs` and one for the bias; its last column skips the hidden layer."""
 
     inputs: list[str]
@@ -33,11 +34,15 @@ class Network(msgspec.Struct):
     def matrix(self, signals: Mapping[str, Array], precision: type = np.float64) -> Array:
         """Arrange the signals that this network reads: (inputs + 1, items)."""
         columns = [signals[name] for name in self.inputs]
-        return np.stack([*columns, np.ones(len(columns[0]))], dtype=precision)
+        return np.array([*columns, np.ones(len(columns[0]))], precision)
 
     def __call__(self, signals: Mapping[str, Array]) -> Array:
         """Score each item. Double precision keeps the batch's effect on rounding far below what is reported."""
-        return _forward(np.array(self.weights), np.array(self.output), self.matrix(signals))[0]
+        return _forward(*self._arrays, self.matrix(signals))[0]
+
+    @cached_property
+    def _arrays(self) -> tuple[Array, Array]:
+        return np.array(self.weights), np.array(self.output)
 
     def widened(self, inputs: list[str]) -> "Network":
         """Return the same network with further inputs, which as yet count for nothing."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from knowlink.link.views import Views
 NO_SECOND_NAME = -1
 
 _NAMES_AN_ENTITY = 2.4
+_NAMES_WORTH_A_THREAD = 4
 _SPELLING_HITS = 6
 _WIDEST_SEARCH = 4096
 _WIDEST_OF_ITS_OWN = 200
@@ -77,12 +79,13 @@ def look_up(
     """Find names of at least so many entities for each wording. `meanwhile` is called while the encoder is busy."""
     names = [read_name(wording.name) for wording in wordings]
     with ThreadPoolExecutor(1) as aside:
-        vectors = aside.submit(name_vectors, snapshot, views, names)
+        encode = partial(name_vectors, snapshot, views, names)
+        vectors = aside.submit(encode).result if len(names) >= _NAMES_WORTH_A_THREAD else encode
         hashes = np.array([name.hash for name in names], np.int64)
         seconds = np.array([read_name(w.second).hash if w.second else NO_SECOND_NAME for w in wordings], np.int64)
         by_letters = _match_letters(snapshot, names, hashes, seconds)
         meanwhile()
-    queries = Queries(names, hashes, seconds, np.array([each.expanded for each in wordings], bool), vectors.result())
+    queries = Queries(names, hashes, seconds, np.array([each.expanded for each in wordings], bool), vectors())
     return queries, _retrieve(snapshot, queries, by_letters, entities)
 
 
@@ -107,7 +110,7 @@ def merge_hits(parts: Sequence[NameHits]) -> NameHits:
 def _match_letters(snapshot: Snapshot, asking: list[Name], hashes: Array, second_hashes: Array) -> Hits:
     """Find the queries' names and second names exactly and, for a name that is new, those spelled like it."""
     exact, second = (snapshot.find("name_hashes", each) for each in (hashes, second_hashes))
-    new = np.setdiff1d(np.arange(len(asking)), exact[0][snapshot.rows_of(exact[1])[0]])
+    new = np.flatnonzero(np.bincount(exact[0][snapshot.rows_of(exact[1])[0]], minlength=len(asking)) == 0)
     asked, names, scores = snapshot.similar_names([asking[query].bag for query in new], _SPELLING_HITS)
     spelling = np.pad(scores, (0, len(exact[0]) + len(second[0])))
     return np.concatenate([new[asked], exact[0], second[0]]), np.concatenate([names, exact[1], second[1]]), spelling

@@ -96,38 +96,30 @@ def shortlist(
 
     # Every query gets OTHER, and NIL too if no label has brought it in.
     everyone = np.arange(len(queries.names))
-    without_nil = np.setdiff1d(everyone, best.query[best.entity == NIL])
+    without_nil = everyone[np.bincount(best.query, best.entity == NIL, len(everyone)) == 0]
     query = np.concatenate([best.query, everyone, without_nil])
     entity = np.concatenate([best.entity, np.full(len(everyone), OTHER), np.full(len(without_nil), NIL)])
-    order = np.argsort((query << 32) + entity)
-    source = np.minimum(order, len(nearest))
-
-    def spread(values: Array, blank: int = 0) -> Array:
-        return np.append(values, np.array(blank, values.dtype))[source]
-
-    query, entity = query[order], entity[order]
-    signals = {name: spread(values) for name, values in signals.items()}
-    signals |= {name: values[query] for name, values in query_signals.items()}
-    signals |= {"nil": entity == NIL, "other": entity == OTHER}
+    query_signals = {name: values[query] for name, values in query_signals.items()}
     fields = {
         "entity": entity,
         "asked": queries.hashes[query],
-        "bag": spread(bags[best.hit]),
-        "row": spread(senses.row_ids[senses.first_row[best.sense]], -1),
-        "quote_context": spread(senses.in_text[best.sense] | (senses.size[best.hit] > 1)),
+        "bag": bags[best.hit],
+        "row": np.append(senses.row_ids[senses.first_row[best.sense]], np.full(len(query) - len(nearest), -1)),
+        "quote_context": senses.in_text[best.sense] | (senses.size[best.hit] > 1),
     }
-    return Shortlist(query, _records(fields, signals))
+    records = _records(fields, signals | query_signals | {"nil": entity == NIL, "other": entity == OTHER})
+    order = np.argsort((query << 32) + entity)
+    return Shortlist(query[order], records.take(order))
 
 
 def _records(fields: dict[str, Array], signals: Signals) -> Array:
-    kinds = sorted(
-        ((name, "?" if values.dtype == bool else "f4") for name, values in signals.items()), key=itemgetter(1)
-    )
+    """Make a record of each outcome. An array that stops short leaves zeros."""
+    kinds = sorted(((name, "?" if each.dtype == bool else "f4") for name, each in signals.items()), key=itemgetter(1))
     kind = np.dtype([*((name, values.dtype) for name, values in fields.items()), ("signals", kinds)], align=True)
-    records = np.empty(len(fields["entity"]), kind)
+    records = np.zeros(len(fields["entity"]), kind)
     for into, given in (records, fields), (records["signals"], signals):
         for name, values in given.items():
-            into[name] = values
+            into[name][: len(values)] = values
     return records
 
 
