@@ -9,8 +9,7 @@ from knowlink.data.errors import InputError
 from knowlink.data.records import Id, parse
 
 ALT_IDS = "alt_ids"
-
-_KEYS = frozenset({"id", "name", "aliases", "description", "types", "relations"})
+KEYS = frozenset({"id", "name", "aliases", "description", "types", "relations"})
 
 
 class Entity(msgspec.Struct):
@@ -28,7 +27,7 @@ class Entity(msgspec.Struct):
     @classmethod
     def from_dict(cls, record: object, origin: str = "") -> Self:
         """Check a JSON object. `origin` names its file and line in errors."""
-        entity = parse(record, cls, _KEYS, origin)
+        entity = parse(record, cls, KEYS, origin)
         entity.origin = origin
         if entity.types:
             entity.types = list(map(str.strip, entity.types))

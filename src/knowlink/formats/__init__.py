@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -160,6 +161,7 @@ def entities_in(source: EntitySource | None) -> Iterator[Entity]:
         yield from _function("kb.triples.entities_of")(triples)
 
 
+@cache
 def _function(name: str) -> Any:
     module, _, function = name.rpartition(".")
     return getattr(import_module(f"{__name__}.{module}"), function)

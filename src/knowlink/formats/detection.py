@@ -45,6 +45,7 @@ _OPENINGS = {
     "snomed": r"id\teffectiveTime\tactive\t",
     "page_props": r"-- (MySQL|MariaDB) dump|/\*M?!\d|INSERT INTO `page_props`",
 }
+_PATTERNS = {format: re.compile(pattern) for format, pattern in _OPENINGS.items()}
 _COMMENTS = re.compile(r"(?:\s|#.*)*+")
 _TAGGED = re.compile(r"\S+([ \t]\S+)*?[ \t](O|[BIESLU]-\S+)([ \t]\S+){0,3}\s*")
 _UNREAD = {
@@ -80,8 +81,8 @@ def _of_folder(folder: Path) -> str:
 
 
 def _of_file(source: Source, kind: Kind | None) -> str:
-    named, head = by_name(source.path), source.head
-    if bare_suffix(source.path) in (".xls", ".ods", ".numbers"):
+    named, head = _SUFFIXES.get(suffix := bare_suffix(source.path)), source.head
+    if suffix in (".xls", ".ods", ".numbers"):
         return "a workbook of another kind than xlsx"
     if head.startswith("#FORMAT=WebAnno"):
         return "WebAnno TSV"
@@ -92,7 +93,7 @@ def _of_file(source: Source, kind: Kind | None) -> str:
     if named == "jsonl" or ((not named or (named == "text" and kind == "entities")) and _OPENS_LIKE_JSON.match(head)):
         return _of_json(head)
     opening = _COMMENTS.sub("", head, 1)
-    if format := next((format for format, pattern in _OPENINGS.items() if re.match(pattern, opening)), None):
+    if format := next((format for format, pattern in _PATTERNS.items() if pattern.match(opening)), None):
         return format
     if named in (None, "text", "table") and kind != "entities" and _is_tagged(opening):
         return "conll"

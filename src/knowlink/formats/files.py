@@ -28,7 +28,7 @@ BUFFER = 2**16
 # What reading a file that is damaged or cut off may raise.
 DAMAGE = OSError, EOFError, lzma.LZMAError, zlib.error
 
-_SIGNATURES = {".gz": rb"\x1f\x8b\x08", ".bz2": rb"BZh\d(1AY&SY|\x17rE8P\x90)", ".xz": rb"\xfd7zXZ\x00"}
+_SIGNATURE = re.compile(rb"(?P<gz>\x1f\x8b\x08)|(?P<bz2>BZh\d(?:1AY&SY|\x17rE8P\x90))|(?P<xz>\xfd7zXZ\x00)")
 _AFTER_LONE_RETURN = re.compile(rb"(?<=\r)(?!\n|\Z)")
 _COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
@@ -38,20 +38,25 @@ def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
+def as_path(path: PathLike) -> Path:
+    """Make a `Path`, unless this is one: in a folder of short files, that takes as long as reading them."""
+    return path if isinstance(path, Path) else Path(path)
+
+
 def items_of(source: Any, records: tuple[type, ...] = ()) -> Iterable[Any]:
     """List what a source holds. A file or one of the `records` is a single item, and None is none."""
     return [source] if is_path(source) or isinstance(source, records) else () if source is None else source
 
 
 def display_name(path: PathLike) -> str:
-    """Return what messages call this file."""
-    return "<stdin>" if path == STANDARD_STREAM else os.fspath(path)
+    """Return what messages and ids call this file, as a plain string even for a `File`."""
+    return "<stdin>" if path == STANDARD_STREAM else str(os.fspath(path))
 
 
 def bare_suffix(path: PathLike) -> str:
     """Return the suffix that tells the format, which is not that of the compression."""
-    name = Path(Path(path).name.lower())
-    return Path(name.stem).suffix if name.suffix in _COMPRESSORS else name.suffix
+    name = as_path(path)
+    return (Path(name.stem).suffix if name.suffix.lower() in _COMPRESSORS else name.suffix).lower()
 
 
 def is_compressed(path: PathLike) -> bool:
@@ -93,11 +98,13 @@ def reading(path: PathLike) -> Iterator[io.BufferedReader]:
     """Open a file, or `-` for standard input, unpacked if it is compressed. A failure to read it names it."""
     try:
         with ExitStack() as stack:
-            opened = sys.stdin.buffer if path == STANDARD_STREAM else stack.enter_context(Path(path).open("rb", BUFFER))
+            opened = (
+                sys.stdin.buffer if path == STANDARD_STREAM else stack.enter_context(as_path(path).open("rb", BUFFER))
+            )
             stream = cast(io.BufferedReader, opened)
-            for suffix, signature in _SIGNATURES.items():
-                if re.match(signature, stream.peek(10)):
-                    stream = stack.enter_context(io.BufferedReader(_Unpacked(stream, _COMPRESSORS[suffix]), BUFFER))
+            if packed := _SIGNATURE.match(stream.peek(10)):
+                unpacked = _Unpacked(stream, _COMPRESSORS[f".{packed.lastgroup}"])
+                stream = stack.enter_context(io.BufferedReader(unpacked, BUFFER))
             yield stream
     except DAMAGE as error:
         raise InputError(getattr(error, "strerror", None) or str(error), display_name(path)) from None
@@ -118,13 +125,18 @@ def decode(data: bytes, name: str, first_line: int = 1, errors: str = "strict") 
         raise InputError("this is not UTF-8 text; save the file as UTF-8", f"{name}:{line}") from None
 
 
-def numbered_lines(stream: io.BufferedReader, name: str, errors: str = "strict") -> Iterator[tuple[int, str]]:
-    """Yield the lines, with their ends of any kind, counting from 1."""
-    return chain.from_iterable(enumerate(lines, first) for first, lines in _decoded_runs(stream, name, errors))
+def numbered_lines(
+    stream: io.BufferedReader, name: str, errors: str = "strict", ends: bool = True
+) -> Iterator[tuple[int, str]]:
+    """Yield the lines, counting from 1, with or without their `ends`, which may be of any kind."""
+    return chain.from_iterable(
+        enumerate(lines if ends else map(str.rstrip, lines, repeat("\r\n")), first)
+        for first, lines in _decoded_runs(stream, name, errors)
+    )
 
 
 def numbered_bytes(stream: io.BufferedReader, name: str) -> Iterator[tuple[int, bytes]]:
-    """Do the same without decoding them."""
+    """Yield the lines with their ends, not decoded."""
     return chain.from_iterable(enumerate(lines, first) for first, lines in _runs(stream, name))
 
 

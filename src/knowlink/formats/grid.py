@@ -19,8 +19,8 @@ _Line = tuple[int, str]
 
 _LINES_TO_JUDGE_BY = 100
 _MOST_WORKBOOK_BYTES = 2**31
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
-_INSIDE = r'(?:[^"\t]|"")*+'
+_QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
+_INSIDE = r'(?:[^"\t]++|"")*+'
 _OPENS, _GOES_ON, _CLOSES = map(re.compile, [rf'(^|\t)"{_INSIDE}\Z', rf"{_INSIDE}\Z", rf'{_INSIDE}"(?=[\t\r\n]|\Z)'])
 _FORMULA = re.compile(r"'*[\s\u3000]*[=+\-@＝＋－＠]|'*[\t\r]")
 
@@ -31,11 +31,10 @@ def grid(source: Source, separators: str = "\t;,|") -> Iterator[Cells]:
     for line, cells in rows:
         while cells and not cells[-1].strip():
             cells.pop()
+        if "'" in "".join(cells):
+            cells = [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells]
         if cells:
-            yield (
-                [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells],
-                f"{source.name}:{line}",
-            )
+            yield cells, f"{source.name}:{line}"
 
 
 def write_rows(path: PathLike, rows: Iterable[Sequence[object]]) -> None:
@@ -67,7 +66,7 @@ def _delimited(source: Source, separators: str) -> Iterator[tuple[int, list[str]
 def _checked(source: Source) -> Iterator[_Line]:
     for number, line in numbered_lines(source.stream, source.name):
         if "\0" in line:
-            raise InputError("this is not UTF-8 text; save the file as UTF-8", f"{source.name}:{number}")
+            raise source.error("this is not UTF-8 text; save the file as UTF-8", number)
         yield number, line
 
 
@@ -106,6 +105,9 @@ def _tabbed(lines: Iterator[_Line]) -> Iterator[tuple[int, list[str]]]:
     """Most such files quote nothing, so a quotation mark is a part of its cell unless it is around all of it."""
     ahead: deque[_Line] = deque()
     while row := ahead.popleft() if ahead else next(lines, None):
+        if '"' not in row[1]:
+            yield row[0], row[1].rstrip("\r\n").split("\t")
+            continue
         number, parts = row[0], [row[1]]
         while '"' in parts[-1] and _OPENS.search(parts[-1]) and not ahead:
             for following in lines:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -53,13 +54,8 @@ class Sheet(NamedTuple):
             if len(cells) > len(headings):
                 raise InputError(f"the row has {len(cells)} cells, but there are {len(headings)} columns", origin)
             # Files that were joined repeat their heading.
-            if len(cells) < len(headings) or any(
-                _heading(a).lower() != b for a, b in zip(cells, headings, strict=True)
-            ):
-                yield (
-                    [(column, cell) for column, cell in zip(self.columns, cells, strict=False) if cell.strip()],
-                    origin,
-                )
+            if _heading(cells[0]).lower() != headings[0] or [_heading(cell).lower() for cell in cells] != headings:
+                yield [pair for pair in zip(self.columns, cells, strict=False) if pair[1].strip()], origin
 
 
 def sheet(source: Source, roles: Mapping[str, Role], needed: Collection[str]) -> Sheet:
@@ -82,6 +78,7 @@ def sheet(source: Source, roles: Mapping[str, Role], needed: Collection[str]) ->
             )
             columns = _columns([*unnamed, *map(_heading, cells)], roles, chosen, origin)
             if any(column.role in needed for column in columns):
+                _check_numbers(chosen, len(columns), origin)
                 return Sheet(columns, opening[number + 1 :], rest)
         is_first &= len(cells) < width or cells[0].startswith("#")
     if named := [name for name in chosen.values() if not name.isdigit()]:
@@ -93,6 +90,7 @@ def sheet(source: Source, roles: Mapping[str, Role], needed: Collection[str]) ->
     digits = [[bool(re.search(r"\d", cell)) for cell in cells] for cells, _ in opening]
     if chosen and len(digits) > 1 and not any(digits[0]) and any(map(all, zip(*digits[1:], strict=False))):
         source.note("first rows taken for a heading", opening.pop(0)[1])
+    _check_numbers(chosen, width, source.name)
     return Sheet(numbered(width, chosen) if chosen else [], opening, rest)
 
 
@@ -100,6 +98,12 @@ def numbered(width: int, chosen: Mapping[str, str]) -> list[Column]:
     """Make the columns of a table with no headings, given the numbers of some."""
     roles = {number: role for role, number in chosen.items()}
     return [Column(f"column {n}", roles.get(str(n), "")) for n in range(1, width + 1)]
+
+
+def _check_numbers(chosen: Mapping[str, str], width: int, origin: str) -> None:
+    for role, name in chosen.items():
+        if width and name.isdecimal() and not 1 <= int(name) <= width:
+            raise InputError(f"there is no column {name} for the {role}: they are numbered from 1 to {width}", origin)
 
 
 def _is_counted(rows: list[Cells]) -> bool:
@@ -112,6 +116,11 @@ def _heading(cell: str) -> str:
 
 def _key(heading: str) -> str:
     return re.sub(r"(?<=ias)es$|(?<![su])s$", "", re.sub(r"\(s\)|^\w+:|[\W_]", "", heading.lower()))
+
+
+@cache
+def _keys(names: str) -> list[str]:
+    return list(map(_key, names.split()))
 
 
 def _words(heading: str) -> str:
@@ -135,8 +144,9 @@ def _match(heading: str, roles: Mapping[str, Role]) -> tuple[str, int, str] | No
         return None
     readings = [(heading, ""), *([m.groups()] if (m := _LANGUAGE.fullmatch(heading)) else [])]
     for text, lang in readings:
+        key = _key(text).rstrip("0123456789")
         for name, role in roles.items():
-            if (key := _key(text).rstrip("0123456789")) in (names := list(map(_key, role.names.split()))):
+            if key in (names := _keys(role.names)):
                 return name, names.index(key), lang.lower()
     for text, lang in readings:
         for name, role in roles.items():

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import IO, Any
 
 from lxml import etree
@@ -50,10 +51,9 @@ def triples(source: Source) -> Iterator[tuple[str, str, Any]]:
         stream.read(3)
 
     def plain(term: Any) -> Any:
-        return (
-            term.value if isinstance(term, pyoxigraph.NamedNode) else term if hasattr(term, "language") else str(term)
-        )
+        return term.value if (kind := type(term)) is named else term if kind is literal else str(term)
 
+    named, literal = pyoxigraph.NamedNode, pyoxigraph.Literal
     try:
         for quad in pyoxigraph.parse(stream, getattr(pyoxigraph.RdfFormat, syntax), base_iri="file:///", lenient=True):
             yield plain(quad.subject), quad.predicate.value, plain(quad.object)
@@ -62,6 +62,7 @@ def triples(source: Source) -> Iterator[tuple[str, str, Any]]:
         raise InputError(f"the RDF is cut off or malformed: {error.msg}", where) from None
 
 
+@lru_cache(1024)
 def local_name(iri: str) -> str:
     """Return what follows an IRI's namespace."""
     return iri[max(iri.rfind("#"), iri.rfind("/")) + 1 :]

@@ -3,10 +3,11 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 
 from knowlink.data.documents import Mention
 from knowlink.formats.source import Source
@@ -22,6 +23,7 @@ _WIDTHS: list[Callable[[str], int]] = [
     lambda letter: 1 + (letter == "\n"),
 ]
 _NIL = frozenset({"-1", "nil", "--nme--", "cui-less"})
+_TAXON, _SEPARATOR = re.compile(r"\(Tax:\d+\)"), re.compile("[|+,;]")
 _ONE_OF_SEVERAL = re.compile(r"-1|(\w+:)*[A-Za-z]*\d[\w.]*")
 
 
@@ -30,7 +32,7 @@ def is_offset(text: str) -> bool:
     return text.isdecimal() and len(text) <= 18
 
 
-class Claim(NamedTuple):
+class Claim(Struct, gc=False):
     """A mention as a file states it, with the text that it is said to have."""
 
     mention: Mention
@@ -38,27 +40,30 @@ class Claim(NamedTuple):
     origin: str
 
     @classmethod
-    def of_parts(cls, parts: Sequence[tuple[int, int]], quote: str | None, origin: str, **fields: Any) -> "Claim":
-        """Take a mention that may be discontinuous. It spans all its parts, and is checked by the first."""
+    def of_parts(cls, parts: Sequence[tuple[int, int]], quote: str | None, origin: str, *fields: Any) -> "Claim":
+        """Take a mention that may be discontinuous. It spans all its parts, and is checked by the first.
+
+        Its other `fields` are in `Mention`'s order.
+        """
+        if len(parts) == 1:
+            return cls(Mention(*parts[0], *fields), quote, origin)
         parts = sorted(parts)
-        mention = Mention(parts[0][0], max(end for _, end in parts), **fields)
-        if len(parts) > 1:
-            mention.extra[PARTS], quote = [list(each) for each in parts], quote and quote[: parts[0][1] - parts[0][0]]
-        return cls(mention, quote, origin)
+        mention = Mention(parts[0][0], max(end for _, end in parts), *fields)
+        mention.extra[PARTS] = [list(each) for each in parts]
+        return cls(mention, quote and quote[: parts[0][1] - parts[0][0]], origin)
 
     @property
     def span(self) -> tuple[int, int]:
         """The offsets that the quote is for."""
-        is_split = self.quote is not None and len(self.quote) < self.mention.end - self.mention.start
-        start, end = parts_of(self.mention)[0] if is_split else (self.mention.start, self.mention.end)
-        return start, end
+        start, end = self.mention.start, self.mention.end
+        return parts_of(self.mention)[0] if self.quote is not None and len(self.quote) < end - start else (start, end)
 
     def holds(self, text: str) -> bool:
         """Say whether the quote is at its offsets, but for case and the kind of spaces."""
         start, end = self.span
         found = text[start:end]
         return 0 <= start < end <= len(text) and (
-            self.quote in (None, found) or _loose(found) == _loose(self.quote or "")
+            self.quote == found or self.quote is None or _loose(found) == _loose(self.quote)
         )
 
 
@@ -70,8 +75,25 @@ def parts_of(mention: Mention) -> list[tuple[int, int]]:
     return [(mention.start, mention.end)]
 
 
+def linked_name(mention: Mention, default: str = "") -> str:
+    """Return the name of the candidate that is a mention's answer."""
+    for candidate in mention.candidates:
+        if candidate.entity == mention.entity:
+            return candidate.name
+    return default
+
+
 def placed(text: str, claims: Sequence[Claim], source: Source) -> list[Mention]:
     """Return the mentions whose place is sure, moved there if need be. The others are skipped, and both are noted."""
+    for claim in claims:
+        mention = claim.mention
+        mention.text = text[mention.start : mention.end]
+        if not 0 <= mention.start < mention.end <= len(text) or claim.quote not in (mention.text, None):
+            return _put_right(text, claims, source)
+    return [claim.mention for claim in claims]
+
+
+def _put_right(text: str, claims: Sequence[Claim], source: Source) -> list[Mention]:
     holding = [claim.holds(text) for claim in claims]
     recounted = None if all(holding) else _recounted(text, claims)
     mentions, drift = [], 0
@@ -100,13 +122,23 @@ def placed(text: str, claims: Sequence[Claim], source: Source) -> list[Mention]:
 
 def entity_of(written: str | None) -> Any:
     """Read a mention's ids. Separators divide them only if each part is like an id: `p|SUB|S|276|T` is one."""
+    ids = _ids_in(written)
+    return list(ids) if isinstance(ids, tuple) else ids
+
+
+@lru_cache(2**14)
+def _ids_in(written: str | None) -> Any:
     if not (written := (written or "").strip()) or written in ("-", "_", "None"):
         return UNSET
-    written = re.sub(r"\(Tax:\d+\)", "", written)
-    parts = [part.strip() for part in re.split(r"[|+,;]", written)]
+    written = _TAXON.sub("", written)
+    parts = list(map(str.strip, _SEPARATOR.split(written)))
     ids = parts if all(map(_ONE_OF_SEVERAL.fullmatch, parts)) else [written]
-    ids = list(dict.fromkeys(id for id in ids if id.lower() not in _NIL))
-    return ids if len(ids) > 1 else ids[0] if ids else None
+    return one_or_several(tuple(dict.fromkeys([id for id in ids if id.lower() not in _NIL])))
+
+
+def one_or_several(ids: Sequence[str], none: Any = None) -> Any:
+    """Give ids the form that a mention's `entity` has."""
+    return ids if len(ids) > 1 else ids[0] if ids else none
 
 
 def _recounted(text: str, claims: Sequence[Claim]) -> Callable[[int], int] | None:

@@ -3,11 +3,14 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, Self
 
 import msgspec
 
 from knowlink.data.errors import KnowlinkError
+
+_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
 
 
 class Groups:
@@ -27,22 +30,22 @@ class Groups:
 
     def add(self, pairs: Iterable[tuple[str, Any]]) -> None:
         """Add each (key, value)."""
-        self._db.executemany("INSERT INTO rows VALUES (?, ?)", ((key, msgspec.msgpack.encode(v)) for key, v in pairs))
+        self._db.executemany("INSERT INTO rows VALUES (?, ?)", ((key, _encode(v)) for key, v in pairs))
 
     def __getitem__(self, key: str) -> list[Any]:
         rows = self._query("SELECT value FROM rows WHERE key = ? ORDER BY rowid", key)
-        return [msgspec.msgpack.decode(value) for (value,) in rows]
+        return [_decode(value) for (value,) in rows]
 
     def items(self) -> Iterator[tuple[str, list[Any]]]:
         """Stream each key with its values, in the order of the keys."""
-        for key, rows in groupby(self._query("SELECT key, value FROM rows ORDER BY key, rowid"), lambda row: row[0]):
-            yield key, [msgspec.msgpack.decode(value) for _, value in rows]
+        for key, rows in groupby(self._query("SELECT key, value FROM rows ORDER BY key, rowid"), itemgetter(0)):
+            yield key, [_decode(value) for _, value in rows]
 
     def last_values(self) -> Iterator[tuple[str, Any]]:
         """Stream each key with its last value, in the order that those were added."""
         later = "SELECT 1 FROM rows AS later WHERE later.key = rows.key AND later.rowid > rows.rowid"
         rows = self._query(f"SELECT key, value FROM rows WHERE NOT EXISTS ({later}) ORDER BY rowid")
-        return ((key, msgspec.msgpack.decode(value)) for key, value in rows)
+        return ((key, _decode(value)) for key, value in rows)
 
     def _query(self, query: str, *values: str) -> sqlite3.Cursor:
         if not self._indexed:

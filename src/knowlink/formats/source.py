@@ -3,7 +3,6 @@
 import codecs
 import logging
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from knowlink.data.errors import InputError
-from knowlink.formats.files import BUFFER, PathLike, display_name, numbered_lines, reading
+from knowlink.formats.files import BUFFER, STANDARD_STREAM, PathLike, as_path, display_name, numbered_lines, reading
 
 _PLACES_SHOWN = 5
 
@@ -55,22 +54,21 @@ class File(str):
 class Source:
     """An open file, or a folder. Its notes are logged once it has been read."""
 
-    def __init__(self, file: File, stream: BufferedReader | None) -> None:
-        self.file, self.name, self.path, self._stream = file, display_name(file), Path(file), stream
+    def __init__(self, file: File, path: Path, stream: BufferedReader | None, parent: "Source | None") -> None:
+        self.file, self.name, self.path, self._stream = file, display_name(file), path, stream
         # What a reader that only looked at the opening leaves for the one that reads on.
         self.resumed: Iterator[Any] | None = None
-        self._counts, self._places = Counter[str](), defaultdict[str, list[str]](list)
+        self._counts: Counter[str] = parent._counts if parent else Counter()
+        self._places: dict[str, list[str]] = parent._places if parent else defaultdict(list)
 
     @classmethod
     @contextmanager
     def open(cls, path: PathLike, parent: "Source | None" = None) -> Iterator[Self]:
         """Open a file, a folder or `-`. The notes of a file that is a part of a `parent` go to that."""
         file = File(path, columns=parent.file.columns, lang=parent.file.lang) if parent else File(path)
-        with nullcontext() if file != "-" and Path(file).is_dir() else reading(file) as stream:
-            source = cls(file, stream)
-            if parent:
-                source._counts, source._places = parent._counts, parent._places
-            yield source
+        place = as_path(path)
+        with nullcontext() if file != STANDARD_STREAM and place.is_dir() else reading(path) as stream:
+            yield (source := cls(file, place, stream, parent))
         for what, count in () if parent else source._counts.items():
             places = [each for each in source._places[what] if each]
             where = f" ({', '.join(places)}{', ...' * (count > len(places))})" if places else ""
@@ -93,11 +91,16 @@ class Source:
         """The opening text, to judge the format by, with line feeds. XML may be in UTF-16."""
         data = self.stream.peek(BUFFER)[:BUFFER]
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig", "ignore"))
+        text = data.decode("utf-16" if wide else "utf-8-sig", "ignore")
+        return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
-    def lines(self) -> Iterator[tuple[str, str]]:
-        """Yield each line without its end, and its file and number."""
-        return ((line.rstrip("\r\n"), f"{self.name}:{n}") for n, line in numbered_lines(self.stream, self.name))
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Yield each line's number, and the line without its end."""
+        return numbered_lines(self.stream, self.name, ends=False)
+
+    def at(self, line: int) -> str:
+        """Name the file and one of its lines."""
+        return f"{self.name}:{line}"
 
     def note(self, what: str, origin: str = "") -> None:
         """Count one more of the things that were left out or put right."""
@@ -105,6 +108,6 @@ class Source:
         if self._counts[what] <= _PLACES_SHOWN:
             self._places[what].append(origin.replace(f"{self.name}:", "line ", 1) if origin[-1:].isdigit() else origin)
 
-    def error(self, cause: str) -> InputError:
-        """Make an error that names the file."""
-        return InputError(cause, self.name)
+    def error(self, cause: str, line: int = 0) -> InputError:
+        """Make an error that names the file, and the line if there is one."""
+        return InputError(cause, self.at(line) if line else self.name)

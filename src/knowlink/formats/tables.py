@@ -72,9 +72,9 @@ def rows_of(source: Source, table: Table) -> Iterator[Row]:
 def table_rows(rows: Iterable[Cells], table: Table, name: str) -> Iterator[Row]:
     """Put rows' cells in the table's order. Comments, a title and a heading may come first."""
     order, heading, count, title = None, None, 0, None
-    for cells, origin in (([cell.strip() for cell in cells], origin) for cells, origin in rows):
+    for written, origin in rows:
         # Files that were joined repeat their heading.
-        if cells == heading:
+        if (cells := [*map(str.strip, written)]) == heading:
             continue
         if not count and not order:
             is_comment = cells[0] == "#" or cells[0].startswith("# ")
@@ -109,7 +109,7 @@ def _row(cells: list[str], table: Table, order: list[int] | None, origin: str) -
     width = len(table.columns)
     if not order and (len(cells) < width or (len(cells) > width and not table.open_ended)):
         raise InputError(f"expected {table.wanted}, but found {len(cells)}", origin)
-    chosen = tuple(cells[place] if place < len(cells) else "" for place in order or range(width))
+    chosen = tuple([cells[place] if place < len(cells) else "" for place in order] if order else cells[:width])
     if "" in chosen:
         raise InputError(f"the {table.columns[chosen.index('')].split()[0]} is empty", origin)
     return Row(chosen, origin)

@@ -4,19 +4,18 @@ from collections.abc import Iterator
 
 from knowlink.data.documents import MAX_CHARACTERS, Document
 from knowlink.data.errors import InputError
-from knowlink.formats.files import STANDARD_STREAM, decode, display_name, numbered_lines
+from knowlink.formats.files import STANDARD_STREAM, decode
 from knowlink.formats.source import Source
 
 _MAX_BYTES = 4 * MAX_CHARACTERS
 
 
-def _document(text: str, name: str, suffix: str = "") -> Document:
+def _document(text: str, origin: str, source: Source) -> Document:
     if "\0" in text:
-        raise InputError("this is not UTF-8 text: it holds NUL bytes", name + suffix)
+        raise InputError("this is not UTF-8 text: it holds NUL bytes", origin)
     # Standard input has no name, and one fixed id would clash as soon as two of its texts were labelled.
-    piped = name == display_name(STANDARD_STREAM)
-    document = Document.from_text(text) if piped else Document(name + suffix, text)
-    document.origin = name + suffix
+    document = Document.from_text(text) if source.file == STANDARD_STREAM else Document(origin, text)
+    document.origin = origin
     return document.checked()
 
 
@@ -27,10 +26,10 @@ def read_whole(source: Source) -> Iterator[Document]:
         raise InputError(
             f"a document may have {MAX_CHARACTERS:,} characters; split it, or use the format 'lines'", name
         )
-    yield _document(text, name)
+    yield _document(text, name, source)
 
 
 def read_lines(source: Source) -> Iterator[Document]:
     """Read each line as a document, blank ones too, so that the output lines up with the input."""
-    for number, line in numbered_lines(source.stream, source.name):
-        yield _document(line.rstrip("\r\n"), source.name, f":{number}")
+    for number, line in source.lines():
+        yield _document(line, source.at(number), source)

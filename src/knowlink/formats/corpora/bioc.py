@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -31,12 +32,12 @@ _WIDEST_GAP = 1000
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-class _Location(msgspec.Struct):
+class _Location(msgspec.Struct, gc=False):
     offset: int
     length: int
 
 
-class _Annotation(msgspec.Struct):
+class _Annotation(msgspec.Struct, gc=False):
     id: str | int | None = None
     infons: dict[str, Any] = {}
     text: str | None = None
@@ -86,12 +87,17 @@ def _records(source: Source) -> Iterator[tuple[Any, str]]:
 
 
 def _as_json(element: Any) -> dict[str, Any]:
-    record: dict[str, Any] = {**element.attrib, "infons": {}, "line": element.sourceline}
+    infons: dict[str, str | None] = {}
+    record: dict[str, Any] = dict(element.items(), infons=infons, line=element.sourceline)
     for child in element:
-        if (tag := child.tag.rpartition("}")[2]) == "infon":
-            record["infons"][child.get("key", "")] = child.text
-        elif tag in ("id", "offset", "text"):
-            record[tag] = child.text or "" if tag == "text" else (child.text or "").strip()
+        if (tag := child.tag)[0] == "{":
+            tag = tag.rpartition("}")[2]
+        if tag == "infon":
+            infons[child.get("key", "")] = child.text
+        elif tag == "text":
+            record[tag] = child.text or ""
+        elif tag in ("id", "offset"):
+            record[tag] = (child.text or "").strip()
         else:
             record.setdefault(f"{tag}s", []).append(_as_json(child))
     return record
@@ -131,20 +137,24 @@ def _laid_out(whole: _Part, origin: str, name: str, as_stated: bool) -> tuple[st
             shift, length = length + gap - part.offset if as_stated else 0, length + gap + len(part.text)
         for each in (each for each in part.annotations if each.locations):
             # One that would end before its passage starts is counted from that.
-            is_relative = as_stated and all(at.offset + at.length <= part.offset for at in each.locations)
+            is_relative = as_stated and max([at.offset + at.length for at in each.locations]) <= part.offset
             stated.append((each, shift + part.offset * is_relative))
     return "".join(texts), [_claim(each, by, f"{name}:{each.line}" if each.line else origin) for each, by in stated]
 
 
 def _claim(annotation: _Annotation, shift: int, origin: str) -> Claim:
     infons = {key.lower(): str(value) for key, value in annotation.infons.items() if value is not None}
-    keys = [key for key in _ID_KEYS if key in infons] or [key for key in infons if re.search(r"^ncbi|id$", key)]
-    entity = entity_of(infons[keys[0]] if keys else None)
+    entity = entity_of(infons.get(_id_key(tuple(infons))))
     parts = [(each.offset + shift, each.offset + shift + each.length) for each in annotation.locations]
     machine = MACHINE if infons.get("annotator") == MACHINE else None
-    return Claim.of_parts(
-        parts, annotation.text or None, origin, entity=entity, type=infons.get("type"), source=machine
-    )
+    return Claim.of_parts(parts, annotation.text or None, origin, entity, infons.get("type"), machine)
+
+
+@lru_cache(256)
+def _id_key(keys: tuple[str, ...]) -> Any:
+    """Say which of an annotation's infons holds its id, if any does."""
+    found = [key for key in _ID_KEYS if key in keys] or [key for key in keys if re.search(r"^ncbi|id$", key)]
+    return found[0] if found else None
 
 
 def write_json(path: PathLike, documents: Iterable[Document]) -> None:
@@ -162,7 +172,8 @@ def write_xml(path: PathLike, documents: Iterable[Document]) -> None:
         stream.write(b'<?xml version="1.0" encoding="UTF-8"?>\n<!DOCTYPE collection SYSTEM "BioC.dtd">\n')
         stream.write(b"<collection>\n<source>knowlink</source><date/><key/>\n")
         for document in documents:
-            stream.write(etree.tostring(_as_xml("document", _written(document)), encoding="utf-8", pretty_print=True))
+            element = _as_xml(etree.Element("document"), _written(document))
+            stream.write(etree.tostring(element, encoding="utf-8", pretty_print=True))
         stream.write(b"</collection>\n")
 
 
@@ -170,8 +181,9 @@ def _written(document: Document) -> dict[str, Any]:
     def annotation(number: int, m: Mention) -> dict[str, Any]:
         infons = {"type": m.type or "Entity", "identifier": "-1" if m.entity is None else "|".join(m.ids)}
         infons |= {"annotator": m.source or "", "probability": "" if m.probability is None else str(m.probability)}
-        locations = [{"offset": start, "length": end - start} for start, end in parts_of(m)]
-        text = " ".join(document.text[start:end] for start, end in parts_of(m))
+        parts = parts_of(m)
+        locations = [{"offset": start, "length": end - start} for start, end in parts]
+        text = " ".join([document.text[start:end] for start, end in parts])
         return {"id": str(number), "infons": _filled(infons), "locations": locations, "text": text}
 
     annotations = [annotation(*each) for each in enumerate(document.mentions or ())]
@@ -191,16 +203,21 @@ def _filled(infons: dict[str, str]) -> dict[str, str]:
     return {key: value for key, value in infons.items() if value}
 
 
-def _as_xml(tag: str, record: dict[str, Any]) -> Any:
-    element = etree.Element(tag)
+def _as_xml(element: Any, record: dict[str, Any]) -> Any:
+    tag = element.tag
     for key, value in record.items():
         if key == "infons":
             for name, text in value.items():
-                etree.SubElement(element, "infon", key=name).text = _NOT_XML.sub(" ", text)
+                etree.SubElement(element, "infon", key=name).text = _legal(text)
         elif isinstance(value, list):
-            element.extend(_as_xml(key[:-1], each) for each in value)
-        elif tag == "location" or (tag, key) == ("annotation", "id"):
+            for each in value:
+                _as_xml(etree.SubElement(element, key[:-1]), each)
+        elif tag == "location" or (tag == "annotation" and key == "id"):
             element.set(key, str(value))
         else:
-            etree.SubElement(element, key).text = _NOT_XML.sub(" ", str(value))
+            etree.SubElement(element, key).text = _legal(str(value))
     return element
+
+
+def _legal(text: str) -> str:
+    return text if text.isprintable() else _NOT_XML.sub(" ", text)

@@ -6,18 +6,21 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from pathlib import Path
 
-from knowlink.data.documents import MACHINE, Document, Mention
+from msgspec import UNSET
+
+from knowlink.data.documents import MACHINE, Document
 from knowlink.data.errors import InputError
 from knowlink.formats import text as plain
 from knowlink.formats.corpora import folder
 from knowlink.formats.files import STANDARD_STREAM, PathLike, writing
-from knowlink.formats.quotes import Claim, entity_of, parts_of, placed
+from knowlink.formats.quotes import Claim, entity_of, linked_name, parts_of, placed
 from knowlink.formats.source import Source
 
 _SPAN = re.compile(r"(T\S*)\t(\S+) (\d{1,18} \d{1,18}(?:;\d{1,18} \d{1,18})*)(?:\t(.*))?")
 _LINK = re.compile(r"N\S*\t\S+ (\S+) ([^\t]+)(\t.*)?")
 # It holds the answer too, so that one which a person has changed in brat is theirs.
 _OWN_ANSWER = re.compile(rf"#\S*\tAnnotatorNotes (\S+)\t{MACHINE}: (\S+).*")
+_WITHIN_A_LINE, _SPACE = re.compile(r"[^\r\n]+"), re.compile(r"\s")
 _LONGEST_NAME = 50
 
 
@@ -38,26 +41,26 @@ def read(source: Source) -> Iterator[Document]:
 
 
 def _claims(source: Source) -> list[Claim]:
-    claims, links, answers = dict[str, Claim](), list[tuple[str, str, str]](), dict[str, str]()
-    for line, origin in source.lines():
+    claims, links, answers = dict[str, Claim](), list[tuple[str, str, int]](), dict[str, str]()
+    for number, line in source.lines():
         if span := _SPAN.fullmatch(line):
             parts = [(int(start), int(end)) for start, end in map(str.split, span[3].split(";"))]
-            claims[span[1]] = Claim.of_parts(parts, span[4], origin, type=span[2])
+            claims[span[1]] = Claim.of_parts(parts, span[4], source.at(number), UNSET, span[2])
         elif link := _LINK.fullmatch(line):
-            links.append((link[1], link[2].strip(), origin))
+            links.append((link[1], link[2].strip(), number))
         elif answer := _OWN_ANSWER.fullmatch(line):
             answers[answer[1]] = answer[2]
         elif re.match(r"[ERAM#*]\S*\t", line):
             source.note("events, relations, attributes and notes left out")
         elif line.strip():
-            raise InputError(f"expected a line of brat's standoff format, not {line[:60]!r}", origin)
-    for target, id, origin in links:
+            raise source.error(f"expected a line of brat's standoff format, not {line[:60]!r}", number)
+    for target, id, number in links:
         if claim := claims.get(target):
             mention = claim.mention
-            mention.entity = [*mention.ids, id] if mention.ids else entity_of(id)
+            mention.entity = [*mention.ids, id] if mention.entity else entity_of(id)
             mention.source = MACHINE if answers.get(target) == id else None
         else:
-            source.note("normalisations skipped, which are of no span", origin)
+            source.note("normalisations skipped, which are of no span", source.at(number))
     for target in answers.keys() & claims.keys() - {target for target, _, _ in links}:
         claims[target].mention.source = MACHINE
     return sorted(claims.values(), key=lambda claim: claim.span)
@@ -102,14 +105,16 @@ def _standoff(document: Document) -> bytes:
     lines, links = [], count(1)
     for number, mention in enumerate(document.mentions or (), 1):
         # A span cannot cross the end of a line.
-        parts = [m.span() for each in parts_of(mention) for m in re.compile(r"[^\r\n]+").finditer(document.text, *each)]
+        parts = [m.span() for each in parts_of(mention) for m in _WITHIN_A_LINE.finditer(document.text, *each)]
         if not parts:
             continue
         quote = " ".join(document.text[start:end] for start, end in parts)
         lines.append(f"T{number}\t{_word(mention.type or 'Entity')} {';'.join(f'{a} {b}' for a, b in parts)}\t{quote}")
         ids = ["NIL"] if mention.entity is None else list(map(_word, mention.ids))
         for id in ids:
-            lines.append(f"N{next(links)}\tReference T{number} {id}\t{' '.join(_name(mention).split())}")
+            lines.append(
+                f"N{next(links)}\tReference T{number} {id}\t{' '.join(linked_name(mention, mention.text).split())}"
+            )
         if mention.source == MACHINE:
             chance = "" if mention.probability is None else f" {mention.probability}"
             lines.append(f"#{number}\tAnnotatorNotes T{number}\t{MACHINE}: {(ids or ['-'])[0]}{chance}")
@@ -117,8 +122,4 @@ def _standoff(document: Document) -> bytes:
 
 
 def _word(text: str) -> str:
-    return re.sub(r"\s", "_", text)
-
-
-def _name(mention: Mention) -> str:
-    return next((each.name for each in mention.candidates if each.entity == mention.entity), mention.text)
+    return _SPACE.sub("_", text)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from msgspec import UNSET
 
 from knowlink.data.documents import Document
-from knowlink.data.errors import InputError
 from knowlink.formats.corpora.tokens import Tokens
 from knowlink.formats.quotes import entity_of
 from knowlink.formats.source import Source
@@ -45,55 +44,54 @@ class _Layout(NamedTuple):
         is_numbered = tag > 1 and all(map(str.isdecimal, columns[0]))
         return cls(int(is_numbered), tag, layers, tag + 1 if has_ids else None)
 
-    def read(self, cells: list[str], origin: str, source: Source) -> tuple[str, str, Any]:
+    def read(self, cells: list[str], line: int, source: Source) -> tuple[str, str, Any]:
         """Return a line's token, tag and entity."""
-        if len(cells) <= self.tag or not _TAG.fullmatch(cells[self.tag]):
-            wanted = f"a token, and in column {self.tag + 1} a tag such as O or B-PER"
-            raise InputError(f"expected {wanted}, not {cells!r:.100}", origin)
-        for _ in (n for n in self.layers if n < len(cells) and cells[n][:1] in "BSU"):
-            source.note("mentions of a further column of tags left out")
-        return (
-            cells[self.token],
-            cells[self.tag],
-            entity_of(cells[self.id]) if self.id and self.id < len(cells) else UNSET,
-        )
+        token, column, layers, id = self
+        if (tag := cells[column] if column < len(cells) else "") != "O" and not _TAG.fullmatch(tag):
+            wanted = f"a token, and in column {column + 1} a tag such as O or B-PER"
+            raise source.error(f"expected {wanted}, not {cells!r:.100}", line)
+        for layer in layers:
+            if layer < len(cells) and cells[layer][:1] in "BSU":
+                source.note("mentions of a further column of tags left out")
+        return cells[token], tag, entity_of(cells[id]) if tag != "O" and id and id < len(cells) else UNSET
 
 
 def read(source: Source) -> Iterator[Document]:
     """Read the documents that -DOCSTART- divides; in a file that has none, each sentence is one."""
     whole, tokens = _START in source.head, None
     is_aida = bool(re.search(rf"^{_START} \(|^[^\t\n]+\tB\t[^\t\n]+\t", source.head, re.MULTILINE))
-    layout = _Layout.of(source.head)
-    for line, origin in source.lines():
+    token_of = _aida if is_aida else _Layout.of(source.head).read
+    for number, line in source.lines():
         cells = _cells(line)
         if line.startswith(_START) or (not cells and not whole):
             yield from tokens.documents() if tokens else ()
             named = re.search(r"\((.+)\)", line)
-            tokens = Tokens(named[1], origin) if named else None
+            tokens = Tokens(named[1], source.at(number)) if named else None
         elif not cells:
             if tokens:
                 tokens.end_sentence()
         elif not _is_comment(cells) or (is_aida and len(cells) == 1):
-            tokens = tokens or Tokens(origin, origin)
-            tokens.add(*_aida(cells, origin) if is_aida else layout.read(cells, origin, source))
+            tokens = tokens or Tokens(source.at(number), source.at(number))
+            token, tag, entity = token_of(cells, number, source)
+            tokens.add(token, tag, entity)
     yield from tokens.documents() if tokens else ()
 
 
-def _aida(cells: list[str], origin: str) -> tuple[str, str, Any]:
+def _aida(cells: list[str], line: int, source: Source) -> tuple[str, str, Any]:
     if len(cells) == 1:
         return cells[0], "O", UNSET
     if len(cells) < 4 or cells[1] not in ("B", "I"):
-        raise InputError("expected a token alone, or with B or I, its mention and its entity", origin)
+        raise source.error("expected a token alone, or with B or I, its mention and its entity", line)
     # A character beyond the basic plane is written as two escapes.
     units = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), cells[3]).encode("utf-16", "surrogatepass")
     if not (id := units.decode("utf-16", "replace")):
-        raise InputError("the mention's entity is empty", origin)
+        raise source.error("the mention's entity is empty", line)
     return cells[0], cells[1], None if id == "--NME--" else id
 
 
 def _cells(line: str) -> list[str]:
-    return [cell.strip() for cell in line.rstrip().split("\t")] if "\t" in line.strip() else line.split()
+    return [*map(str.strip, line.rstrip().split("\t"))] if "\t" in line.strip() else line.split()
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return bool(re.fullmatch(r"#( .*)?", cells[0])) and not any(map(_TAG.fullmatch, cells[1:]))
+    return cells[0][:2] in ("#", "# ") and not any(map(_TAG.fullmatch, cells[1:]))

@@ -7,7 +7,7 @@ from msgspec import UNSET
 
 from knowlink.data.documents import Document, Mention
 from knowlink.formats.markup import local_name, triples
-from knowlink.formats.quotes import Claim, is_offset, placed
+from knowlink.formats.quotes import Claim, is_offset, one_or_several, placed
 from knowlink.formats.scratch import Groups
 from knowlink.formats.source import Source
 
@@ -47,7 +47,7 @@ def _offset(node: dict[str, Any], key: str, default: int) -> int:
 
 def _claim(node: dict[str, Any], base: int) -> Claim:
     ids = [id for id in dict.fromkeys(node["ids"]) if not any(mark in id for mark in _NIL)]
-    entity = ids if len(ids) > 1 else ids[0] if ids else None if node["ids"] else UNSET
+    entity = one_or_several(ids, None if node["ids"] else UNSET)
     kind = local_name(node.get("taClassRef", ""))
     start, end = (_offset(node, key, base) - base for key in ("beginIndex", "endIndex"))
     return Claim(

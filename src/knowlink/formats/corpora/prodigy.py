@@ -9,7 +9,7 @@ from msgspec import UNSET
 from knowlink.data.documents import Document, Mention
 from knowlink.data.errors import InputError
 from knowlink.formats.jsonl import records
-from knowlink.formats.quotes import Claim, entity_of, placed
+from knowlink.formats.quotes import Claim, entity_of, one_or_several, placed
 from knowlink.formats.source import Source
 
 
@@ -47,7 +47,7 @@ def read(source: Source) -> Iterator[Document]:
             ids = [id for id in chosen if not id.startswith("NIL")]
             # That the context is too thin to tell is no label.
             nil = UNSET if not chosen or "NIL_ambiguous" in chosen else None
-            claims[0].mention.entity, document.complete = ids if len(ids) > 1 else ids[0] if ids else nil, False
+            claims[0].mention.entity, document.complete = one_or_several(ids, nil), False
         elif labels := chosen or ([task.label] if task.label else []):
             document.extra |= {"label": labels[0]} if len(labels) == 1 else {"labels": labels}
         if claims or task.answer:

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
-from typing import Any
 
 from knowlink.data.documents import Document, Mention
 from knowlink.data.errors import InputError
 from knowlink.formats.files import PathLike
 from knowlink.formats.grid import write_rows
 from knowlink.formats.headings import Role, sheet
-from knowlink.formats.quotes import Claim, entity_of, placed
+from knowlink.formats.quotes import Claim, entity_of, linked_name, placed
 from knowlink.formats.source import Source
 
 ROLES = {
@@ -42,16 +41,14 @@ def read(source: Source) -> Iterator[Document]:
     marks = "entity" in roles or ({"start", "end"} <= roles and not roles.isdisjoint(_OF_A_MENTION[2:]))
     has_abstracts = any(each.role == "text" and each.heading.lower() == "abstract" for each in table.columns)
     roles -= set() if marks else set(_OF_A_MENTION)
-    rows = (
-        ({c.role if c.role in roles - {""} else _key(c.heading): cell for c, cell in cells if c.heading}, origin)
-        for cells, origin in table.rows()
-    )
+    keys = {c: c.role if c.role and c.role in roles else _key(c.heading) for c in table.columns if c.heading}
+    rows = (({keys[c]: cell for c, cell in cells if c.heading}, origin) for cells, origin in table.rows())
     for _, group in groupby(rows, lambda row: (row[0].get("id"), row[0].get("text")) if marks else row[1]):
         same = list(group)
         (first, origin), text = same[0], same[0][0].get("text", "")
         if has_abstracts and not marks and "title" in first:
             text = f"{first['title']} {text}" if text else first["title"]
-        record: dict[str, Any] = {key: cell for key, cell in first.items() if not marks or key not in _OF_A_MENTION}
+        record = {key: cell for key, cell in first.items() if key not in _OF_A_MENTION} if marks else first
         document = Document.from_dict(record | {"id": first.get("id", origin).strip(), "text": text}, origin)
         if marks:
             document.mentions = placed(text, [claim for row in same if (claim := _claim(row, text))], source)
@@ -74,7 +71,7 @@ def write(path: PathLike, documents: Iterable[Document]) -> None:
 
     def rows(document: Document) -> Iterator[list[object]]:
         for m in document.mentions or ():
-            name = next((each.name for each in m.candidates if each.entity == m.entity), "")
+            name = linked_name(m)
             entity, chance = (
                 "NIL" if m.entity is None else "|".join(m.ids),
                 "" if m.probability is None else m.probability,

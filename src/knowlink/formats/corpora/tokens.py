@@ -17,9 +17,13 @@ class Tokens:
 
     def add(self, token: str, tag: str, entity: Any = UNSET, gap: str = " ") -> None:
         """Add a token, and the `gap` that follows it if another does."""
-        start, (place, _, kind) = self._length + len(self._gap), tag.partition("-")
+        start = self._length + len(self._gap)
         self._texts.append(self._gap + token)
         self._length, self._gap = start + len(token), gap
+        if tag == "O":
+            self._is_open = False
+            return
+        place, _, kind = tag.partition("-")
         goes_on = self._is_open and (self._mentions[-1].type or "") == kind
         if place in ("I", "E", "L") and goes_on and entity in (UNSET, self._mentions[-1].entity):
             self._mentions[-1].end = self._length

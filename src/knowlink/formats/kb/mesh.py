@@ -1,7 +1,10 @@
 """MeSH's XML: descriptors, supplementary records and qualifiers."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
+
+from lxml import etree
 
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
@@ -35,9 +38,10 @@ _CATEGORIES = {
 _CLASSES = {"1": "chemical", "2": "protocol", "3": "disease", "4": "organism", "5": "group of people", "6": "anatomy"}
 _RELATIONS = {
     "broader": "HeadingMappedToList/*/DescriptorReferredTo/DescriptorUI",
-    "pharmacological action": ".//PharmacologicalAction/DescriptorReferredTo/DescriptorUI",
+    "pharmacological action": "descendant::PharmacologicalAction/DescriptorReferredTo/DescriptorUI",
     "related": "SeeRelatedList/*/DescriptorReferredTo/DescriptorUI",
 }
+_compiled = cache(etree.XPath)
 
 
 def read(source: Source) -> Iterator[Entity]:
@@ -61,7 +65,9 @@ def read(source: Source) -> Iterator[Entity]:
 def _term(record: Any, origin: str) -> Term:
     if not (ids := _texts(record, f"{_RECORDS.get(record.tag)}UI")):
         raise InputError("the record has no id", origin)
-    names, aliases = (_texts(record, path) for path in (f"{_RECORDS[record.tag]}Name/String", ".//Term/String"))
+    names, aliases = (
+        _texts(record, path) for path in (f"{_RECORDS[record.tag]}Name/String", "descendant::Term/String")
+    )
     notes = _texts(record, "ConceptList/Concept[@PreferredConceptYN='Y']/ScopeNote") + _texts(record, "Note")
     term = Term(ids[0], origin, untagged(names), untagged(aliases), untagged(notes))
     term.types = [_CLASSES[kind]] if (kind := record.get("SCRClass")) in _CLASSES else []
@@ -70,4 +76,4 @@ def _term(record: Any, origin: str) -> Term:
 
 
 def _texts(record: Any, path: str) -> list[str]:
-    return [text for each in record.iterfind(path) if (text := (each.text or "").strip())]
+    return [text for each in _compiled(path)(record) if (text := (each.text or "").strip())]

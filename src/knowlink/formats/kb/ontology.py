@@ -24,6 +24,7 @@ _ALIASES = [
 _ALIASES += [f"has{scope}Synonym" for scope in ("Exact", "Narrow", "Broad", "Related")]
 _DESCRIPTIONS = ["definition", "IAO_0000115", "P97", "description", "scopeNote"]
 _REPLACED_BY = ["IAO_0100001", "isReplacedBy"]
+_OBSOLETE = "#ObsoleteClass", "#DeprecatedClass"
 _CLASSES = {"Class", "Concept"}
 _NO_ENTITY = re.compile(r"\w*Property|Ontology|ConceptScheme|\w*Collection|Axiom|Datatype|Label|Restriction")
 _NO_RELATION = {"type", "inScheme", "topConceptOf", "isDefinedBy", "inSubset", "disjointWith", "narrower", "seeAlso"}
@@ -58,14 +59,16 @@ def _is_entity(iri: str, node: dict[str, list[Any]]) -> bool:
 
 def _id(iri: str) -> str:
     """Write OBO's addresses as its own files do."""
-    return f"{obo[1]}:{obo[2]}" if (obo := _OBO.fullmatch(iri)) else iri
+    return f"{obo[1]}:{obo[2]}" if "/obo/" in iri and (obo := _OBO.fullmatch(iri)) else iri
 
 
 def _texts(iri: str, keys: list[str], nodes: _Graph) -> list[tuple[str, str]]:
     """List some properties' texts. SKOS-XL and some thesauri put them one step away."""
-    values = [value for key in keys for value in nodes.get(iri, {}).get(key, ())]
-    nested = (nodes.get(value, {}) for value in values if isinstance(value, str))
-    values += [value for node in nested for key in ("literalForm", "value") for value in node.get(key, ())]
+    node = nodes.get(iri, {})
+    if not (values := [value for key in keys if key in node for value in node[key]]):
+        return []
+    for other in [value for value in values if isinstance(value, str) and value in nodes]:
+        values += [value for key in ("literalForm", "value") for value in nodes[other].get(key, ())]
     return [(value.language or "", value.value) for value in values if not isinstance(value, str)]
 
 
@@ -77,19 +80,17 @@ def _term(iri: str, nodes: _Graph, entities: set[str], described: list[str]) -> 
     node = nodes[iri]
 
     def values(*keys: str) -> list[str]:
-        return [_id(each if isinstance(each, str) else each.value) for key in keys for each in node.get(key, ())]
+        return [_id(each if isinstance(each, str) else each.value) for key in keys if key in node for each in node[key]]
 
-    term = Term(_id(iri))
-    term.names, term.aliases, term.descriptions = (_texts(iri, keys, nodes) for keys in (_NAMES, _ALIASES, described))
-    term.alt_ids, term.replaced_by, term.types = (
-        values("hasAlternativeId"),
-        values(*_REPLACED_BY),
-        values("hasOBONamespace"),
-    )
-    term.obsolete = any(each.lower() in ("true", "1") for each in values("deprecated"))
-    term.obsolete |= any(map(re.compile(r"#(ObsoleteClass|DeprecatedClass)$").search, values("subClassOf", "type")))
+    term = Term(_id(iri), "", _texts(iri, _NAMES, nodes), _texts(iri, _ALIASES, nodes), _texts(iri, described, nodes))
+    term.alt_ids, term.replaced_by = values("hasAlternativeId"), values(*_REPLACED_BY)
+    term.types = values("hasOBONamespace")
+    term.obsolete = "deprecated" in node and any(each.lower() in ("true", "1") for each in values("deprecated"))
+    term.obsolete |= any(each.endswith(_OBSOLETE) for each in values("subClassOf", "type"))
     for key, others in node.items():
-        for other in (each for each in others if isinstance(each, str) and key not in _REPLACED_BY):
+        for other in others:
+            if not isinstance(other, str) or key in _REPLACED_BY:
+                continue
             if key == "type":
                 is_own = not other.startswith(("http://www.w3.org/", "_:")) and local_name(other) not in _CLASSES
                 term.types += [_label(other, nodes)] if is_own else []

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from operator import itemgetter
 from pathlib import Path
 
 from knowlink.data.entities import Entity
-from knowlink.data.errors import InputError
 from knowlink.formats.kb.terms import IS_A, LEFT_OUT, Term
 from knowlink.formats.scratch import Groups
 from knowlink.formats.source import Source
@@ -18,6 +18,7 @@ _FILES = {
     "relation": ("sct2_Relationship_*", "sourceId typeId destinationId"),
     "association": ("der2_cRefset_Association*", "targetComponentId refsetId referencedComponentId"),
 }
+_VERSION = "id", "effectiveTime", "active"
 _FULL_NAME, _IS_A = "900000000000003001", "116680003"
 _REPLACED_BY, _SAME_AS = "900000000000526001", "900000000000527005"
 _SEMANTIC_TAG = re.compile(r"(.*) \(([^()]+)\)")
@@ -37,9 +38,9 @@ def read(source: Source) -> Iterator[Entity]:
             if not files and kind in ("concept", "description"):
                 raise source.error(f"SNOMED CT needs a Snapshot or Full file {pattern} too")
             for file in files:
-                rows.add((concept, (kind, *rest)) for concept, *rest in _rows(file, source, columns.split()))
+                rows.add(_rows(file, source, kind, columns.split()))
         for id, own in rows.items():
-            newest = {(row[0], row[-3]): row for row in sorted(own, key=lambda row: row[-2])}
+            newest = {(row[0], row[-3]): row for row in sorted(own, key=itemgetter(-2))}
             active = [row[:-3] for row in newest.values() if row[-1] == "1"]
             if ["concept"] in active:
                 yield _term(id, active).entity(source)
@@ -66,15 +67,18 @@ def _term(id: str, rows: list[list[str]]) -> Term:
     return term
 
 
-def _rows(file: Path, parent: Source, wanted: list[str]) -> Iterator[list[str]]:
-    """Yield the wanted cells, and then each row's own id, date and whether it is active."""
+def _rows(file: Path, parent: Source, kind: str, wanted: list[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Yield the first wanted cell with a row: its kind, the others, and its own id, date and whether it is active."""
     with Source.open(file, parent) as source:
-        lines = ((line.split("\t"), origin) for line, origin in source.lines() if line.strip())
-        headings, origin = next(lines, ([], source.name))
-        if missing := [name for name in ("id", "effectiveTime", "active", *wanted) if name not in headings]:
-            raise InputError(f"expected RF2's heading row, with the column {missing[0]}", origin)
-        places = [headings.index(name) for name in (*wanted, "id", "effectiveTime", "active")]
-        for cells, origin in lines:
-            if len(cells) != len(headings):
-                raise InputError(f"expected {len(headings)} columns, but found {len(cells)}; is it cut off?", origin)
-            yield [cells[place] for place in places]
+        lines = source.lines()
+        number, headings = next(((number, line.split("\t")) for number, line in lines if line.strip()), (0, []))
+        if missing := [name for name in (*_VERSION, *wanted) if name not in headings]:
+            raise source.error(f"expected RF2's heading row, with the column {missing[0]}", number)
+        key, *places = map(headings.index, (*wanted, *_VERSION))
+        chosen = itemgetter(*places)
+        for number, line in lines:
+            if not line.strip():
+                continue
+            if len(cells := line.split("\t")) != len(headings):
+                raise source.error(f"expected {len(headings)} columns, but found {len(cells)}; is it cut off?", number)
+            yield cells[key], (kind, *chosen(cells))

@@ -4,9 +4,9 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, repeat
 
-from knowlink.data.entities import ALT_IDS, Entity
+from knowlink.data.entities import ALT_IDS, KEYS, Entity
 from knowlink.data.errors import InputError
 from knowlink.formats.files import PathLike
 from knowlink.formats.grid import write_rows
@@ -50,7 +50,8 @@ _ID = re.compile(r"<?\w+://\S+|[\w.:/-]*\d[\w.:/-]*")
 _LISTED = re.compile(r"""\s*("(?:[^"\\]|\\["\\/bfnrt]|\\u[\da-fA-F]{4})*+"|'[^']*')\s*,?""")
 # A semicolon inside brackets, as in t(9;22), is a part of the name.
 _SEMICOLON = re.compile(r";(?![^()\[\]]{0,100}[)\]])|\n")
-_KEYS = {"id", "name", "aliases", "description", "types", "relations"}
+_BETWEEN_IDS = re.compile(r"[,\s]+")
+_OTHER_NAMES = {"synonym", "alias"}
 
 logger = logging.getLogger(__name__)
 
@@ -71,26 +72,22 @@ def read(source: Source) -> Iterator[Entity]:
     barred_columns = {column for number, column in enumerate(table.columns) if number in barred}
     terms, blank = dict[str, Term](), {column.role: "" for column in table.columns}
     firsts: dict[str, object] = {}
+    has_flags = not blank.keys().isdisjoint(("obsolete", "active", "status"))
     for cells, origin in table.rows():
         row = blank | {column.role: cell.strip() for column, cell in reversed(cells)}
         if not (id := row.get("id" if has_ids else "name", "")):
             raise InputError(f"the row has no {key.role or 'name'} in the column {key.heading!r}", origin)
         # Only a column that is known to hold ids can say that two unlike rows are one entity.
-        unlike = row.get("name", "") if key.guessed else "" if has_ids else [c for o, c in cells if o.role != "aliases"]
-        if firsts.setdefault(id, unlike) != unlike:
-            advice = "say which column holds the ids, as in --column id=HEADING"
-            raise InputError(f"an earlier, different row has {id!r} under {key.heading!r} too; {advice}", origin)
+        if key.guessed or not has_ids:
+            unlike = row.get("name", "") if key.guessed else [c for o, c in cells if o.role != "aliases"]
+            if firsts.setdefault(id, unlike) != unlike:
+                advice = "say which column holds the ids, as in --column id=HEADING"
+                raise InputError(f"an earlier, different row has {id!r} under {key.heading!r} too; {advice}", origin)
         id = id[1:-1] if id[0] + id[-1] == "<>" else id
-        flag, active, status = (row.get(role, "").lower() for role in ("obsolete", "active", "status"))
-        is_gone = flag in _YES or active in _NO or not _GONE.isdisjoint(status.split())
         term = terms.get(id) or terms.setdefault(id, Term(id, origin, obsolete=True))
-        if not is_gone:
+        if not (has_flags and _is_gone(row)):
             term.obsolete = False
-            for column, cell in cells:
-                if column.role not in ("", "id", "name") and cell.strip() in _EMPTY:
-                    source.note("cells such as NA or - taken for empty", origin)
-                else:
-                    _apply(term, column, cell, row, column in barred_columns)
+            _fill(term, cells, row, barred_columns, source, origin)
     for term in [each for each in terms.values() if not (each.names or each.aliases or each.obsolete)]:
         source.note("rows skipped, which have no name", terms.pop(term.id).origin)
     return live(terms, source)
@@ -156,30 +153,49 @@ def _unheaded(table: Sheet, source: Source) -> list[Column]:
     raise InputError(f"cannot tell which columns hold the ids and the names in {cells!r:.200}; {advice}", origin)
 
 
-def _apply(term: Term, column: Column, cell: str, row: dict[str, str], barred: bool) -> None:
-    lang, role = column.lang or row.get("lang", ""), column.role
-    if role == "name":
-        names = [(lang, name) for name in _values(cell, barred=True)]
-        is_other = row.get("preferred", "y").lower() not in _YES or row.get("types", "").lower() in ("synonym", "alias")
-        (term.aliases if is_other else term.names).extend(names)
-    elif role == "aliases":
-        term.aliases += [(lang, name) for name in _values(cell, barred)]
-    elif role == "description":
-        term.descriptions.append((lang, cell))
-    elif role == "types":
-        term.types += _values(cell, barred)
-    elif role in ("parents", "alt_ids"):
-        values = [id.strip("<> ") for value in _values(cell, barred) for id in _ids(value)]
-        term.relations += [(IS_A, id) for id in values if role == "parents"]
-        term.alt_ids += values if role == "alt_ids" else []
-    elif role == "relations" and "=" in cell:
-        term.relations += [(name, id) for name, _, id in (each.partition("=") for each in _values(cell, True)) if id]
-    elif role in ("", "status", "relations") and column.heading:
-        term.extra.setdefault(column.heading + "_" * (column.heading.lower() in _KEYS), cell)
+def _is_gone(row: dict[str, str]) -> bool:
+    flag, active, status = (row.get(role, "").lower() for role in ("obsolete", "active", "status"))
+    return flag in _YES or active in _NO or not _GONE.isdisjoint(status.split())
 
 
-def _ids(value: str) -> list[str]:
-    return parts if all(map(_ID.fullmatch, parts := re.split(r"[,\s]+", value))) else [value]
+def _fill(
+    term: Term, cells: list[tuple[Column, str]], row: dict[str, str], barred: set[Column], source: Source, origin: str
+) -> None:
+    """Add a row's cells to a term. `barred` columns list their values with bars."""
+    for column, cell in cells:
+        heading, role, lang, _ = column
+        lang = lang or row.get("lang", "")
+        if role == "id":
+            continue
+        if role == "name":
+            is_other = row.get("preferred", "y").lower() not in _YES or row.get("types", "").lower() in _OTHER_NAMES
+            (term.aliases if is_other else term.names).extend(zip(repeat(lang), _values(cell, barred=True)))
+        elif role and cell.strip() in _EMPTY:
+            source.note("cells such as NA or - taken for empty", origin)
+        elif role == "aliases":
+            term.aliases += zip(repeat(lang), _values(cell, column in barred))
+        elif role == "description":
+            term.descriptions.append((lang, cell))
+        elif role == "types":
+            term.types += _values(cell, column in barred)
+        elif role == "parents":
+            term.relations += zip(repeat(IS_A), _ids(_values(cell, column in barred)))
+        elif role == "alt_ids":
+            term.alt_ids += _ids(_values(cell, column in barred))
+        elif role == "relations" and "=" in cell:
+            pairs = (each.partition("=") for each in _values(cell, barred=True))
+            term.relations += [(name, id) for name, _, id in pairs if id]
+        elif role in ("", "status", "relations") and heading:
+            term.extra.setdefault(heading + "_" * (heading.lower() in KEYS), cell)
+
+
+def _ids(values: list[str]) -> list[str]:
+    """Split values at commas and spaces too, where each part is like an id."""
+    ids: list[str] = []
+    for value in values:
+        parts = _BETWEEN_IDS.split(value)
+        ids += parts if len(parts) > 1 and all(map(_ID.fullmatch, parts)) else [value]
+    return [id.strip("<> ") for id in ids]
 
 
 def _values(cell: str, barred: bool) -> list[str]:
@@ -188,8 +204,4 @@ def _values(cell: str, barred: bool) -> list[str]:
         return [
             json.loads(each, strict=False) if each[0] == '"' else each[1:-1] for each in _LISTED.findall(cell[1:-1])
         ]
-    return [
-        value
-        for each in (cell.split("|") if barred or "|" in cell else _SEMICOLON.split(cell))
-        if (value := each.strip())
-    ]
+    return [*filter(None, map(str.strip, cell.split("|") if barred or "|" in cell else _SEMICOLON.split(cell)))]

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
+
+import msgspec
 
 from knowlink.data.documents import is_english
 from knowlink.data.entities import ALT_IDS, Entity
@@ -17,50 +18,55 @@ _MOST_REPLACEMENTS = 5
 _ANY_LANGUAGE = ("mul", "")
 
 
-@dataclass
-class Term:
+Texts = list[tuple[str, str]]
+
+
+class Term(msgspec.Struct, gc=False):
     """An entity as it is being read. Each name and description is (language, text), with "" for no language."""
 
     id: str
     origin: str = ""
-    names: list[tuple[str, str]] = field(default_factory=list)
-    aliases: list[tuple[str, str]] = field(default_factory=list)
-    descriptions: list[tuple[str, str]] = field(default_factory=list)
-    types: list[str] = field(default_factory=list)
-    relations: list[tuple[str, str]] = field(default_factory=list)
-    alt_ids: list[str] = field(default_factory=list)
-    extra: dict[str, Any] = field(default_factory=dict)
+    names: Texts = []
+    aliases: Texts = []
+    descriptions: Texts = []
+    types: list[str] = []
+    relations: list[tuple[str, str]] = []
+    alt_ids: list[str] = []
+    extra: dict[str, Any] = {}
     obsolete: bool = False
-    replaced_by: list[str] = field(default_factory=list)
+    replaced_by: list[str] = []
 
     def entity(self, source: Source) -> Entity:
         """Keep every language, or the one that is asked for. The name is in that one, or else in English."""
-        wanted = _language(source.file.lang or "").replace("mul", "")
-        ranks = {lang: rank for rank, lang in enumerate(dict.fromkeys([wanted or "en", *_ANY_LANGUAGE, "en"]))}
-
-        def ordered(texts: list[tuple[str, str]]) -> list[tuple[str, str]]:
-            filled = ((lang.lower(), words) for lang, text in texts if (words := " ".join(text.split())))
-            return sorted(filled, key=lambda each: (ranks.get(_language(each[0]), len(ranks)), "-" in each[0]))
-
-        def kept(texts: list[tuple[str, str]]) -> list[tuple[str, str]]:
-            own = [each for each in texts if not wanted or _language(each[0]) in (wanted, *_ANY_LANGUAGE)]
-            return own or [each for each in texts if each[0] == texts[0][0]]
-
-        names, descriptions = kept(ordered(self.names) + ordered(self.aliases)), kept(ordered(self.descriptions))
+        texts, extra = self.names + self.aliases, self.extra
+        # Where all is English or untagged, as in most knowledge bases, there is nothing to order or to choose.
+        if {lang for lang, _ in texts + self.descriptions} in ({""}, {"en"}):
+            names, descriptions = _tidied(texts), _tidied(self.descriptions)
+        else:
+            names, descriptions = self._chosen(source.file.lang or "", extra := dict(extra))
         if not names:
             source.note("entities with no name, which are named by their id", self.origin or self.id)
-        name, *aliases = dict.fromkeys(text for _, text in names) or [self.id]
+        name, *aliases = dict.fromkeys(names) or [self.id]
+        if self.alt_ids and (alt_ids := _distinct([id for id in self.alt_ids if id != self.id])):
+            extra = extra | {ALT_IDS: alt_ids}
+        description = descriptions[0] if descriptions else ""
+        return Entity(
+            self.id, name, aliases, description, _distinct(self.types), _distinct(self.relations), extra, self.origin
+        )
+
+    def _chosen(self, lang: str, extra: dict[str, Any]) -> tuple[list[str], list[str]]:
+        """Return the names and descriptions to keep, in order, and list them by language in `extra`."""
+        wanted = _language(lang).replace("mul", "")
+        names = _kept(_ordered(self.names, wanted) + _ordered(self.aliases, wanted), wanted)
+        descriptions = _kept(_ordered(self.descriptions, wanted), wanted)
         languages = defaultdict(list)
-        for lang, text in dict.fromkeys(names):
-            languages[lang].append(text)
-        extra: dict[str, Any] = {"names": dict(languages)} if languages.keys() - {"", "en"} else {}
+        for tag, text in dict.fromkeys(names):
+            languages[tag].append(text)
+        if languages.keys() - {"", "en"}:
+            extra["names"] = dict(languages)
         if len(described := dict(reversed(descriptions))) > 1:
             extra["descriptions"] = described
-        if alt_ids := list(dict.fromkeys(id for id in self.alt_ids if id != self.id)):
-            extra[ALT_IDS] = alt_ids
-        description = descriptions[0][1] if descriptions else ""
-        types, relations = list(dict.fromkeys(self.types)), list(dict.fromkeys(self.relations))
-        return Entity(self.id, name, aliases, description, types, relations, self.extra | extra, self.origin)
+        return [text for _, text in names], [text for _, text in descriptions]
 
 
 def live(terms: Mapping[str, Term], source: Source) -> Iterator[Entity]:
@@ -75,9 +81,36 @@ def live(terms: Mapping[str, Term], source: Source) -> Iterator[Entity]:
     return (term.entity(source) for term in terms.values() if not term.obsolete)
 
 
-def untagged(texts: Iterable[str]) -> list[tuple[str, str]]:
+def untagged(texts: Iterable[str]) -> Texts:
     """Give texts no language."""
     return [("", text) for text in texts]
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(values)) if len(values) > 1 else values
+
+
+def _tidied(texts: Texts) -> list[str]:
+    return [words for _, text in texts if (words := " ".join(text.split()))]
+
+
+def _ordered(texts: Texts, wanted: str) -> Texts:
+    filled = [(lang.lower(), words) for lang, text in texts if (words := " ".join(text.split()))]
+    return sorted(filled, key=lambda each: _rank(each[0], wanted)) if len(filled) > 1 else filled
+
+
+def _kept(texts: Texts, wanted: str) -> Texts:
+    if not wanted:
+        return texts
+    own = [each for each in texts if _language(each[0]) in (wanted, *_ANY_LANGUAGE)]
+    return own or [each for each in texts if each[0] == texts[0][0]]
+
+
+@lru_cache(1024)
+def _rank(tag: str, wanted: str) -> int:
+    """Place the wanted language first, then any language, English and the rest; each before its regional forms."""
+    order = [wanted or "en", *_ANY_LANGUAGE, "en", _language(tag)]
+    return 2 * order.index(order[-1]) + ("-" in tag)
 
 
 @lru_cache(1024)

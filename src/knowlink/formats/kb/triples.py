@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from knowlink.data.entities import Entity
 from knowlink.formats.source import Source
 from knowlink.formats.tables import TRIPLES, Row, rows_in, rows_of
 
-_NAME, _ALIAS, _DESCRIPTION = (
-    re.compile(rf"(\w+:)?({words})", re.IGNORECASE)
-    for words in ("(pref_?)?label|name", "alias|synonym|alt_?label", "description|definition")
+_PREDICATE = re.compile(
+    r"(?:\w+:)?(?:(?P<name>(?:pref_?)?label|name)|(?P<alias>alias|synonym|alt_?label)|(?P<description>description|definition))",
+    re.IGNORECASE,
 )
 
 
@@ -28,13 +29,19 @@ def of_rows(rows: Iterable[Row]) -> Iterator[Entity]:
     entities: dict[str, Entity] = {}
     for (subject, predicate, other), origin in rows:
         entity = entities.get(subject) or entities.setdefault(subject, Entity(subject, subject, origin=origin))
-        if _NAME.fullmatch(predicate) and entity.name == subject:
-            entity.name = other
-        elif _NAME.fullmatch(predicate) or _ALIAS.fullmatch(predicate):
-            entity.aliases.append(other)
-        elif _DESCRIPTION.fullmatch(predicate):
-            entity.description = entity.description or other
-        else:
+        if not (role := _role(predicate)):
             entity.relations.append((predicate, other))
-            entities.setdefault(other, Entity(other, other, origin=origin))
+            if other not in entities:
+                entities[other] = Entity(other, other, origin=origin)
+        elif role == "description":
+            entity.description = entity.description or other
+        elif role == "name" and entity.name == subject:
+            entity.name = other
+        else:
+            entity.aliases.append(other)
     return iter(entities.values())
+
+
+@lru_cache(1024)
+def _role(predicate: str) -> str | None:
+    return known.lastgroup if (known := _PREDICATE.fullmatch(predicate)) else None

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
 
 from knowlink.data.entities import Entity
-from knowlink.data.errors import InputError
 from knowlink.formats.kb.terms import IS_A, LEFT_OUT, Term
 from knowlink.formats.scratch import Groups
 from knowlink.formats.source import Source
@@ -33,8 +32,8 @@ def read(source: Source) -> Iterator[Entity]:
         # A large table comes in parts, such as MRREL.RRF.aa.gz; if it is there whole too, that is enough.
         files = sorted(names.parent.glob(f"{table}.RRF*"))
         files = [names] if table == "MRCONSO" and names not in files else files
-        for file in files[:1] if files and ".aa" not in files[0].name else files:
-            yield from _rows(file, source, table, columns)
+        files = files[:1] if files and ".aa" not in files[0].name else files
+        return chain.from_iterable(_rows(file, source, table, columns) for file in files)
 
     with Groups() as more:
         more.add((cui, ("type", name)) for cui, name in rows("MRSTY", "CUI STY"))
@@ -52,12 +51,14 @@ def read(source: Source) -> Iterator[Entity]:
         more.add((new, ("merged", old)) for old, relation, new in rows("MRCUI", "CUI1 REL CUI2") if relation == "SY")
         for cui, atoms in groupby(rows("MRCONSO", "CUI LAT TS STT ISPREF STR SUPPRESS SAB"), itemgetter(0)):
             term, languages = Term(cui, str(names)), {}
-            for _, lat, *status, text, suppress, sab in sorted(atoms, key=lambda atom: atom[2:5] != ("P", "PF", "Y")):
-                languages[sab] = lang = _LANGUAGES.get(lat, lat.lower())
+            for _, lat, status, _, _, text, suppress, sab in sorted(
+                atoms, key=lambda atom: atom[2:5] != ("P", "PF", "Y")
+            ):
+                languages[sab] = lang = _LANGUAGES.get(lat) or lat.lower()
                 if suppress in _SUPPRESSED:
                     source.note(LEFT_OUT)
                 else:
-                    (term.names if status[0] == "P" else term.aliases).append((lang, text))
+                    (term.names if status == "P" else term.aliases).append((lang, text))
             if term.names or term.aliases:
                 yield _filled(term, more[cui], languages).entity(source)
 
@@ -86,8 +87,10 @@ def _rows(file: Path, parent: Source, table: str, wanted: str) -> Iterator[tuple
     columns = _COLUMNS[table].split(",")
     chosen = itemgetter(*map(columns.index, wanted.split()))
     with Source.open(file, parent) as source:
-        for line, origin in source.lines():
+        for number, line in source.lines():
             if len(cells := line.split("|")) > len(columns):
                 yield chosen(cells)
             elif line.strip():
-                raise InputError(f"expected {table}'s {len(columns)} columns, each ending in |; is it cut off?", origin)
+                raise source.error(
+                    f"expected {table}'s {len(columns)} columns, each ending in |; is it cut off?", number
+                )

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 import msgspec
 
 from knowlink.data.entities import Entity
-from knowlink.data.errors import InputError
 from knowlink.formats.kb.terms import Term
 from knowlink.formats.source import Source
 
@@ -81,14 +80,14 @@ def _item_id(value: Any) -> str:
 
 
 def _records(source: Source, kind: type[R]) -> Iterator[tuple[R, str]]:
-    decoder, is_open, origin = msgspec.json.Decoder(kind), False, source.name
-    for line, origin in source.lines():
+    decoder, is_open, number = msgspec.json.Decoder(kind), False, 0
+    for number, line in source.lines():
         if (line := line.strip()) in ("[", "]"):
             is_open = line == "["
         elif line:
             try:
-                yield decoder.decode(line.removesuffix(",")), origin
+                yield decoder.decode(line.removesuffix(",")), source.at(number)
             except (msgspec.DecodeError, RecursionError) as error:
-                raise InputError(f"expected one Wikidata entity a line: {error}", origin) from None
+                raise source.error(f"expected one Wikidata entity a line: {error}", number) from None
     if is_open:
-        raise InputError("the dump is cut off: it lacks its closing ]", origin)
+        raise source.error("the dump is cut off: it lacks its closing ]", number)
