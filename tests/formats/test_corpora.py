@@ -318,3 +318,9 @@ def test_convert_tells_documents_from_entities_and_keeps_its_input(file, tmp_pat
         "convert", "-", "-", "--format", "csv", "--column", "name=Wort", "--column", "id=Nr", input="Nr;Wort\n1;Axt\n"
     )
     assert json.loads(result.stdout) == {"id": "1", "name": "Axt"}
+
+
+def test_mentions_with_the_same_ids_do_not_share_a_list(file):
+    (document,) = read_documents(file("a.pubtator", "1|t|ab\n1\t0\t1\ta\tT\tD1|D2\n1\t1\t2\tb\tT\tD1|D2\n"))
+    document.mentions[0].entity.append("D3")
+    assert document.mentions[1].entity == ["D1", "D2"]

@@ -1,5 +1,8 @@
 import gzip
 import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from helpers import write
@@ -96,3 +99,19 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(InputError):
         write_documents(tmp_path / "out.jsonl", [json.loads(GOOD), {"id": "b"}])
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("out.jsonl", "old")]
+
+
+def test_lines_before_a_bad_byte_are_read_however_far_in_it_is(file):
+    read = []
+    with pytest.raises(InputError, match=r"a\.txt:30001: this is not UTF-8"):
+        read.extend(read_documents(file("a.txt", b"\xef\xbb\xbfFever.\r\n" * 30_000 + b"\xff\nRash.\n"), "lines"))
+    assert [each.text for each in read] == ["Fever."] * 30_000
+
+
+def test_a_whole_line_does_not_wait_for_the_rest_of_the_next(monkeypatch):
+    ours, theirs = os.pipe()
+    with ThreadPoolExecutor(1) as pool, os.fdopen(ours, "rb") as stream, os.fdopen(theirs, "wb", 0) as sender:
+        monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=stream))
+        sender.write(b"Fever.\nRash.\nCou")
+        documents = read_documents("-", "lines")
+        assert pool.submit(lambda: [next(documents).text for _ in range(2)]).result(30) == ["Fever.", "Rash."]

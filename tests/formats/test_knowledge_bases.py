@@ -272,6 +272,13 @@ def test_other_shapes_of_table(file, text, columns, expected):
     assert records(file("terms.txt", text), columns=columns)[0] == expected
 
 
+@pytest.mark.parametrize("text", ["id,name\nA1,axe\n", "A1,axe\nA2,adze\n"])
+@pytest.mark.parametrize("number", ["0", "3"])
+def test_a_columns_number_must_be_in_the_table(file, text, number):
+    with pytest.raises(InputError, match=f"no column {number} for the aliases: they are numbered from 1 to 2"):
+        records(file("terms.csv", text), columns={"name": "2", "aliases": number})
+
+
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [

@@ -16,7 +16,7 @@ MACHINE = "knowlink"
 ABOUT = "about"
 MAX_CHARACTERS = 10_000_000
 
-_DOCUMENT_KEYS = frozenset({"id", "text", "lang", "title", "complete", "mentions"})
+DOCUMENT_KEYS = frozenset({"id", "text", "lang", "title", "complete", "mentions"})
 _MENTION_KEYS = frozenset({"start", "end", "entity", "type", "source", "probability", "candidates"})
 
 
@@ -140,7 +140,7 @@ class Document(msgspec.Struct, repr_omit_defaults=True):
         mentions = None
         if isinstance(record, (dict, Mapping)) and isinstance(listed := record.get("mentions"), list):
             mentions, record = _mentions_in(listed, origin), {**record, "mentions": None}
-        document = parse(record, cls, _DOCUMENT_KEYS, origin)
+        document = parse(record, cls, DOCUMENT_KEYS, origin)
         document.mentions, document.origin = mentions, origin
         return document.checked()
 

@@ -64,7 +64,7 @@ _OTHER_NAMES = {"csv": "table", "tsv": "table", "xlsx": "table", "nif": "rdf", "
 _OTHER_NAMES |= {"json": "jsonl", "aida": "conll", "rrf": "umls", "rf2": "snomed", "wikipedia": "mediawiki"}
 _OUTPUTS = {".pubtator": "pubtator", ".xml": "bioc", ".bioc": "bioc", ".ann": "brat", ".brat": "brat"}
 _OUTPUTS |= {".csv": "csv", ".tsv": "csv", ".xlsx": "xlsx"}
-_RECORDS = Mapping, Document, Entity
+RECORDS = Mapping, Document, Entity
 _NOUNS = {"documents": "documents", "entities": "a knowledge base"}
 
 
@@ -143,14 +143,14 @@ def output_format(path: PathLike, format: str | None, kind: Kind) -> str:
 
 def documents_in(source: DocumentSource | None) -> Iterator[Document]:
     """Stream the documents of a file, or of any mix of files, documents and their JSON objects."""
-    for item in items_of(source, _RECORDS):
+    for item in items_of(source, RECORDS):
         yield from read_documents(item) if is_path(item) else [as_document(item)]
 
 
 def entities_in(source: EntitySource | None) -> Iterator[Entity]:
     """Stream the entities of a file, or of any mix of files, entities, their JSON objects and triples."""
     triples = []
-    for item in items_of(source, _RECORDS):
+    for item in items_of(source, RECORDS):
         if is_path(item):
             yield from read_entities(item)
         elif isinstance(item, tuple):

@@ -159,7 +159,8 @@ def _runs(stream: io.BufferedReader, name: str) -> Iterator[tuple[int, list[byte
             if len(line) > MAX_LINE_BYTES:
                 raise InputError(f"the line is longer than the limit of {MAX_LINE_BYTES:,} bytes", f"{name}:{number}")
             # Only a file with no line feed at all ends its lines with a return.
-            lines = [line] if number > 1 or line.endswith(b"\n") else _AFTER_LONE_RETURN.split(line)
+            has_returns = number == 1 and not line.endswith(b"\n") and b"\r" in line
+            lines = _AFTER_LONE_RETURN.split(line) if has_returns else [line]
             yield number, lines
             number += len(lines)
             if not (arrived := stream.peek(1)):

@@ -3,14 +3,12 @@
 import csv
 import io
 import re
-import warnings
-import zipfile
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import Any
 
 from knowlink.data.errors import InputError
+from knowlink.formats import workbook
 from knowlink.formats.files import MAX_LINE_BYTES, PathLike, bare_suffix, numbered_lines, writing
 from knowlink.formats.source import Source
 
@@ -18,7 +16,6 @@ Cells = tuple[list[str], str]
 _Line = tuple[int, str]
 
 _LINES_TO_JUDGE_BY = 100
-_MOST_WORKBOOK_BYTES = 2**31
 _QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
 _INSIDE = r'(?:[^"\t]++|"")*+'
 _OPENS, _GOES_ON, _CLOSES = map(re.compile, [rf'(^|\t)"{_INSIDE}\Z', rf"{_INSIDE}\Z", rf'{_INSIDE}"(?=[\t\r\n]|\Z)'])
@@ -27,7 +24,7 @@ _FORMULA = re.compile(r"'*[\s\u3000]*[=+\-@＝＋－＠]|'*[\t\r]")
 
 def grid(source: Source, separators: str = "\t;,|") -> Iterator[Cells]:
     """Stream the rows that are not empty, each with its file and line, and without its last empty cells."""
-    rows = _workbook(source) if source.head.startswith("PK\3\4") else _delimited(source, separators)
+    rows = workbook.rows(source) if source.head.startswith("PK\3\4") else _delimited(source, separators)
     for line, cells in rows:
         while cells and not cells[-1].strip():
             cells.pop()
@@ -123,36 +120,3 @@ def _tabbed(lines: Iterator[_Line]) -> Iterator[tuple[int, list[str]]]:
             number,
             [m[1].replace('""', '"') if '"' in c and (m := _QUOTED.fullmatch(c.strip())) else c for c in cells],
         )
-
-
-def _workbook(source: Source) -> Iterator[tuple[int, list[str]]]:
-    """Read the values of the first sheet that has any."""
-    import openpyxl
-
-    data, found = io.BytesIO(source.stream.read()), False
-    try:
-        if sum(each.file_size for each in zipfile.ZipFile(data).infolist()) > _MOST_WORKBOOK_BYTES:
-            raise ValueError(f"it unpacks to more than {_MOST_WORKBOOK_BYTES:,} bytes; save it as CSV")
-        with warnings.catch_warnings(action="ignore"):
-            book = openpyxl.load_workbook(data, read_only=True, data_only=True)
-        for sheet in (each for each in book.worksheets if each.sheet_state == "visible"):
-            sheet.reset_dimensions()
-            filled = (row for row in enumerate(sheet.iter_rows(), 1) if any(cell.value is not None for cell in row[1]))
-            if not found:
-                for number, cells in filled:
-                    found = True
-                    yield number, list(map(_text, cells))
-            elif next(filled, None):
-                source.note("sheets not read, after the first", repr(sheet.title))
-    except Exception as error:  # A damaged workbook can fail anywhere in openpyxl.
-        raise source.error(f"cannot read this as an xlsx workbook: {error}") from error
-
-
-def _text(cell: Any) -> str:
-    """Write a value as it is shown, where a code's zeros are only in its format."""
-    if type(value := cell.value) in (int, float) and re.fullmatch(r"00+(\.0+)?|0\.0+", zeros := cell.number_format):
-        shown = f"{value:0{len(zeros)}.{len(zeros.partition('.')[2])}f}"
-        value = shown if float(shown) == value else value
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return "" if value is None else str(value).removesuffix(" 00:00:00")

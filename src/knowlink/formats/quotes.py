@@ -1,13 +1,12 @@
-"""Hold each mention's offsets to the text that its file quotes for it, and read the ids that it is given."""
+"""Hold each mention's offsets to the text that its file quotes for it."""
 
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-from msgspec import UNSET, Struct
+from msgspec import Struct
 
 from knowlink.data.documents import Mention
 from knowlink.formats.source import Source
@@ -22,9 +21,6 @@ _WIDTHS: list[Callable[[str], int]] = [
     lambda letter: letter != "\r",
     lambda letter: 1 + (letter == "\n"),
 ]
-_NIL = frozenset({"-1", "nil", "--nme--", "cui-less"})
-_TAXON, _SEPARATOR = re.compile(r"\(Tax:\d+\)"), re.compile("[|+,;]")
-_ONE_OF_SEVERAL = re.compile(r"-1|(\w+:)*[A-Za-z]*\d[\w.]*")
 
 
 def is_offset(text: str) -> bool:
@@ -75,14 +71,6 @@ def parts_of(mention: Mention) -> list[tuple[int, int]]:
     return [(mention.start, mention.end)]
 
 
-def linked_name(mention: Mention, default: str = "") -> str:
-    """Return the name of the candidate that is a mention's answer."""
-    for candidate in mention.candidates:
-        if candidate.entity == mention.entity:
-            return candidate.name
-    return default
-
-
 def placed(text: str, claims: Sequence[Claim], source: Source) -> list[Mention]:
     """Return the mentions whose place is sure, moved there if need be. The others are skipped, and both are noted."""
     for claim in claims:
@@ -118,27 +106,6 @@ def _put_right(text: str, claims: Sequence[Claim], source: Source) -> list[Menti
         mention.text = text[mention.start : mention.end]
         mentions.append(mention)
     return mentions
-
-
-def entity_of(written: str | None) -> Any:
-    """Read a mention's ids. Separators divide them only if each part is like an id: `p|SUB|S|276|T` is one."""
-    ids = _ids_in(written)
-    return list(ids) if isinstance(ids, tuple) else ids
-
-
-@lru_cache(2**14)
-def _ids_in(written: str | None) -> Any:
-    if not (written := (written or "").strip()) or written in ("-", "_", "None"):
-        return UNSET
-    written = _TAXON.sub("", written)
-    parts = list(map(str.strip, _SEPARATOR.split(written)))
-    ids = parts if all(map(_ONE_OF_SEVERAL.fullmatch, parts)) else [written]
-    return one_or_several(tuple(dict.fromkeys([id for id in ids if id.lower() not in _NIL])))
-
-
-def one_or_several(ids: Sequence[str], none: Any = None) -> Any:
-    """Give ids the form that a mention's `entity` has."""
-    return ids if len(ids) > 1 else ids[0] if ids else none
 
 
 def _recounted(text: str, claims: Sequence[Claim]) -> Callable[[int], int] | None:

@@ -36,10 +36,14 @@ class Groups:
         rows = self._query("SELECT value FROM rows WHERE key = ? ORDER BY rowid", key)
         return [_decode(value) for (value,) in rows]
 
+    def among(self, keys: Iterable[str]) -> dict[str, list[Any]]:
+        """Return the values of those keys that have any, which is much quicker than asking for each."""
+        query = "SELECT key, value FROM rows WHERE key IN (SELECT value FROM json_each(?)) ORDER BY key, rowid"
+        return dict(_grouped(self._query(query, msgspec.json.encode(list(keys)).decode())))
+
     def items(self) -> Iterator[tuple[str, list[Any]]]:
         """Stream each key with its values, in the order of the keys."""
-        for key, rows in groupby(self._query("SELECT key, value FROM rows ORDER BY key, rowid"), itemgetter(0)):
-            yield key, [_decode(value) for _, value in rows]
+        return _grouped(self._query("SELECT key, value FROM rows ORDER BY key, rowid"))
 
     def last_values(self) -> Iterator[tuple[str, Any]]:
         """Stream each key with its last value, in the order that those were added."""
@@ -52,3 +56,7 @@ class Groups:
             self._db.execute("CREATE INDEX keys ON rows (key)")
             self._indexed = True
         return self._db.execute(query, values)
+
+
+def _grouped(rows: Iterable[tuple[str, bytes]]) -> Iterator[tuple[str, list[Any]]]:
+    return ((key, [_decode(value) for _, value in own]) for key, own in groupby(rows, itemgetter(0)))

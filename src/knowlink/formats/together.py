@@ -1,6 +1,6 @@
 """Read a knowledge base and a corpus as one: a MediaWiki dump, given as either, is both."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from knowlink.data.documents import Document
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
-from knowlink.formats import DocumentSource, EntitySource, documents_in, entities_in, format_of
+from knowlink.formats import RECORDS, DocumentSource, EntitySource, documents_in, entities_in, format_of
 from knowlink.formats.detection import Kind
 from knowlink.formats.files import PathLike, is_path, items_of
 from knowlink.formats.source import File, Source
@@ -32,7 +32,7 @@ def reading_together(
     dumps, qids = dict[Path, PathLike](), list[PathLike]()
 
     def others(source: Any, kind: Kind) -> Any:
-        items = items_of(source, (Mapping, Document, Entity))
+        items = items_of(source, RECORDS)
         # Only a list can be looked through without using it up.
         if not isinstance(items, list | tuple):
             return items

@@ -12,8 +12,9 @@ from knowlink.data.documents import MACHINE, Document, Mention
 from knowlink.data.errors import InputError
 from knowlink.formats import jsonl
 from knowlink.formats.files import PathLike, writing
+from knowlink.formats.labels import entity_of
 from knowlink.formats.markup import elements
-from knowlink.formats.quotes import PARTS, Claim, entity_of, parts_of, placed
+from knowlink.formats.quotes import PARTS, Claim, parts_of, placed
 from knowlink.formats.source import Source
 
 _ID_KEYS = [

@@ -13,7 +13,8 @@ from knowlink.data.errors import InputError
 from knowlink.formats import text as plain
 from knowlink.formats.corpora import folder
 from knowlink.formats.files import STANDARD_STREAM, PathLike, writing
-from knowlink.formats.quotes import Claim, entity_of, linked_name, parts_of, placed
+from knowlink.formats.labels import entity_of, linked_name
+from knowlink.formats.quotes import Claim, parts_of, placed
 from knowlink.formats.source import Source
 
 _SPAN = re.compile(r"(T\S*)\t(\S+) (\d{1,18} \d{1,18}(?:;\d{1,18} \d{1,18})*)(?:\t(.*))?")

@@ -8,7 +8,7 @@ from msgspec import UNSET
 
 from knowlink.data.documents import Document
 from knowlink.formats.corpora.tokens import Tokens
-from knowlink.formats.quotes import entity_of
+from knowlink.formats.labels import entity_of
 from knowlink.formats.source import Source
 
 _KEY = re.compile(r"# (?:\w+:)?(document_id|language)\s*=\s*(.*?)\s*")

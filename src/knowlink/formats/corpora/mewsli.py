@@ -6,7 +6,8 @@ from pathlib import Path
 from knowlink.data.documents import Document, Mention
 from knowlink.data.errors import InputError
 from knowlink.formats import text as plain
-from knowlink.formats.quotes import Claim, entity_of, is_offset, placed
+from knowlink.formats.labels import entity_of
+from knowlink.formats.quotes import Claim, is_offset, placed
 from knowlink.formats.scratch import Groups
 from knowlink.formats.source import Source
 from knowlink.formats.tables import Row, Table, rows_of

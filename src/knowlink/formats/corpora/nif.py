@@ -6,8 +6,9 @@ from typing import Any
 from msgspec import UNSET
 
 from knowlink.data.documents import Document, Mention
+from knowlink.formats.labels import one_or_several
 from knowlink.formats.markup import local_name, triples
-from knowlink.formats.quotes import Claim, is_offset, one_or_several, placed
+from knowlink.formats.quotes import Claim, is_offset, placed
 from knowlink.formats.scratch import Groups
 from knowlink.formats.source import Source
 

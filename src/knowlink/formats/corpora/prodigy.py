@@ -9,7 +9,8 @@ from msgspec import UNSET
 from knowlink.data.documents import Document, Mention
 from knowlink.data.errors import InputError
 from knowlink.formats.jsonl import records
-from knowlink.formats.quotes import Claim, entity_of, one_or_several, placed
+from knowlink.formats.labels import entity_of, one_or_several
+from knowlink.formats.quotes import Claim, placed
 from knowlink.formats.source import Source
 
 

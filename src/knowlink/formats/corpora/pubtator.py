@@ -6,7 +6,8 @@ from itertools import chain
 
 from knowlink.data.documents import MACHINE, Document, Mention
 from knowlink.formats.files import PathLike, writing
-from knowlink.formats.quotes import Claim, entity_of, is_offset, placed
+from knowlink.formats.labels import entity_of
+from knowlink.formats.quotes import Claim, is_offset, placed
 from knowlink.formats.source import Source
 
 _TEXT = re.compile(r"([^\t|]+)\|([ta])\|(.*)", re.DOTALL)

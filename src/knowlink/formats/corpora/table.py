@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 
-from knowlink.data.documents import Document, Mention
+from knowlink.data.documents import DOCUMENT_KEYS, Document, Mention
 from knowlink.data.errors import InputError
 from knowlink.formats.files import PathLike
 from knowlink.formats.grid import write_rows
 from knowlink.formats.headings import Role, sheet
-from knowlink.formats.quotes import Claim, entity_of, linked_name, placed
+from knowlink.formats.labels import entity_of, linked_name
+from knowlink.formats.quotes import Claim, placed
 from knowlink.formats.source import Source
 
 ROLES = {
@@ -26,7 +27,6 @@ ROLES = {
     "text_pair": Role("textpair"),
 }
 _OF_A_MENTION = ("start", "end", "mention", "entity", "type")
-_RESERVED = {"id", "text", "lang", "title", "complete", "mentions"}
 _WRITTEN = ["document_id", "start", "end", "mention", "entity", "name", "probability", "type", "source"]
 
 _Row = tuple[dict[str, str], str]
@@ -84,7 +84,7 @@ def write(path: PathLike, documents: Iterable[Document]) -> None:
 
 
 def _key(heading: str) -> str:
-    return heading.lower() + "_" * (heading.lower() in _RESERVED)
+    return heading.lower() + "_" * (heading.lower() in DOCUMENT_KEYS)
 
 
 def _claim(row: _Row, text: str) -> Claim | None:

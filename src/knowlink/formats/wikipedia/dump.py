@@ -2,10 +2,10 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
-from functools import lru_cache
 from glob import escape as glob_escape
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,7 +55,7 @@ class Dump(ExitStack):
         self._qids = [source.file.qids] if source.file.qids else qids or self._beside()
         self.prefixed = bool(self._qids)
         self._articles, self._titles, self._aliases = (self.enter_context(Groups()) for _ in range(3))
-        self._id_of, self._is_read = lru_cache(2**16)(self._find_id), False
+        self._is_read = False
 
     def documents(self) -> Iterator[Document]:
         """Stream the articles. A link to a disambiguation page is no mention."""
@@ -63,29 +63,32 @@ class Dump(ExitStack):
         for title, (text, links, _, line) in self._read():
             if not text:
                 self._source.note("articles left out, which have no prose", repr(title))
-            elif id := self._id_of(title):
-                found = (Mention(a, b, entity, text=text[a:b]) for a, b, to in links if (entity := self._id_of(to)))
-                origin = f"{self._source.name}:{line}"
-                yield Document(f"{self._wiki}:{title}", text, list(found), lang, title, False, {ABOUT: id}, origin)
+                continue
+            ids = self._ids({title, *(to for _, _, to in links)})
+            if title in ids:
+                found = [Mention(a, b, ids[to], text=text[a:b]) for a, b, to in links if to in ids]
+                origin = self._source.at(line)
+                yield Document(f"{self._wiki}:{title}", text, found, lang, title, False, {ABOUT: ids[title]}, origin)
 
     def entities(self, linked: bool = False) -> Iterator[Entity]:
         """Stream an entity for each article; and if asked, for each title that is `linked` to but has none here."""
         with Groups() as absent:
             for title, (_, links, opening, line) in self._read():
-                if id := self._id_of(title):
-                    entity = self._entity(id, title, f"{self._source.name}:{line}")
+                if id := self._ids([title]).get(title):
+                    entity = self._entity(id, title, self._source.at(line))
                     if self.prefixed and self.site.lang and opening:
                         entity.extra["descriptions"] = {self.site.lang: opening}
                     else:
                         entity.description = opening
                     yield entity
-                    absent.add((to, None) for to in {to for _, _, to in links} if linked)
-            ends = (self._resolved(title) for title, _ in absent.items())
+                    absent.add((to, None) for to in ({to for _, _, to in links} if linked else ()))
             with Groups() as distinct:
-                distinct.add((title, None) for title, known in ends if title and "article" not in known)
-                for title, _ in distinct.items():
-                    if id := self._id_of(title):
-                        yield self._entity(id, title, self._source.name)
+                for titles in _key_batches(absent):
+                    ends = self._resolved(titles).values()
+                    distinct.add((title, None) for title, known in ends if "article" not in known)
+                for titles in _key_batches(distinct):
+                    ids = self._ids(titles)
+                    yield from (self._entity(ids[title], title, self._source.name) for title in titles if title in ids)
 
     def _entity(self, id: str, title: str, origin: str) -> Entity:
         """Name an entity without the title's qualifier, as in Mercury (planet)."""
@@ -161,20 +164,33 @@ class Dump(ExitStack):
                 pages, size = [], 0
         yield pages, [each.text for each in pages]
 
-    def _resolved(self, title: str) -> tuple[str, dict[str, str]]:
-        """Follow redirects, to a title and what is known of it; or to none, if they go round or out of the articles."""
+    def _resolved(self, titles: Collection[str]) -> dict[str, tuple[str, dict[str, str]]]:
+        """Follow redirects, to a title and what is known of it. Those that go round or out of the articles are lost."""
+        ends, reached = {}, {title: title for title in titles}
         for _ in range(_MOST_REDIRECTS):
-            if "redirect" not in (known := dict(self._titles[title])) or "article" in known:
-                return title, known
-            if not is_article(title := known["redirect"], self.site):
+            found, further = self._titles.among(reached.values()), {}
+            for start, title in reached.items():
+                if "redirect" not in (known := dict(found[title]) if title in found else {}) or "article" in known:
+                    ends[start] = title, known
+                elif is_article(known["redirect"], self.site):
+                    further[start] = known["redirect"]
+            if not (reached := further):
                 break
-        return "", {}
+        return ends
 
-    def _find_id(self, title: str) -> str:
-        title, known = self._resolved(title)
-        if not title or "disambiguation" in known or title.endswith("(disambiguation)"):
-            return ""
-        return known.get("qid") or (f"{self.site.lang}:{title}" if self.prefixed else title)
+    def _ids(self, titles: Collection[str]) -> dict[str, str]:
+        """Give the ids of those titles that lead to an entity."""
+        prefix = f"{self.site.lang}:" if self.prefixed else ""
+        return {
+            start: known.get("qid") or prefix + title
+            for start, (title, known) in self._resolved(titles).items()
+            if title and "disambiguation" not in known and not title.endswith("(disambiguation)")
+        }
+
+
+def _key_batches(groups: Groups) -> Iterator[list[str]]:
+    keys = (key for key, _ in groups.items())
+    return iter(lambda: list(islice(keys, _PAGES_A_BATCH)), [])
 
 
 def read_documents(source: Source) -> Iterator[Document]:

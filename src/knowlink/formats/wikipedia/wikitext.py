@@ -60,7 +60,8 @@ _DISAMBIGUATION = re.compile(
     r"|দ্ব্যর্থতা নিরসন|बहुविकल्पी शब्द)\s*+[|}]",
     re.IGNORECASE,
 )
-_SHORTEST_OPENING, _LONGEST_CAPTION = 20, 5000
+_OPENING = re.compile(r"^[^*#:; \n].{20,}", re.MULTILINE)
+_LONGEST_CAPTION = 5000
 
 
 class Site(msgspec.Struct, frozen=True):
@@ -96,8 +97,8 @@ def parse(wikitext: str, site: Site) -> Article:
     text = _TAG.sub("", _BREAK.sub(" ", _EXTERNAL.sub(r"\1", text).replace("]]<nowiki/>", "]]&#8203;")))
     text = _NO_PROSE.sub("\n", _SWITCH.sub("", text)).replace("&nbsp;", " ")
     text = _EMPHASIS.sub("", text.replace("]]''", "]]&#8203;''"))
-    opening = next((line for line in text.split("\n") if len(line) > _SHORTEST_OPENING and line[0] not in "*#:; "), "")
-    return Article(*_linked(text, site), _linked("\n" + opening, site)[0], False)
+    opening = _OPENING.search(text)
+    return Article(*_linked(text, site), _linked("\n" + opening[0], site)[0] if opening else "", False)
 
 
 def title_of(target: str, site: Site) -> str:
@@ -105,9 +106,8 @@ def title_of(target: str, site: Site) -> str:
     if "&" in target or "%" in target:
         target = unquote(html.unescape(target))
     title = " ".join(target.partition("#")[0].replace("_", " ").strip("\u200e\u200f").split())
-    return (
-        first + title[1:] if site.capitalised and len(first := title[:1].upper()) == 1 and site.lang != "ka" else title
-    )
+    first = title[:1].upper()
+    return first + title[1:] if site.capitalised and len(first) == 1 and site.lang != "ka" else title
 
 
 def _nested(text: str) -> list[tuple[int, int]]:
