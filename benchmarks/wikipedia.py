@@ -1,22 +1,19 @@
-"""Measure how fast a MediaWiki dump is read, in how much memory, and how well it teaches the linker.
+"""Measure in how much memory a MediaWiki dump is read, and how well it teaches the linker.
 
-python benchmarks/wikipedia.py speed DUMP [COPIES]      needs `pip install wikiextractor`
 python benchmarks/wikipedia.py memory DUMP [COPIES]
 python benchmarks/wikipedia.py accuracy DUMP
 """
 
-import bz2
 import os
-import re
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import fmean
 
 from msgspec.structs import replace
+from rows.reader_inputs import wiki
 
 import knowlink
 from knowlink.formats.together import reading_together
@@ -24,42 +21,22 @@ from knowlink.formats.together import reading_together
 KNOWLINK = [sys.executable, "-m", "knowlink", "convert"]
 
 
-def repeated(dump: Path, copies: int) -> bytes:
-    """Make a larger dump, in which each copy of a page has a title and link targets of its own."""
-    opening, pages = re.split(rb"(?=<page>)", bz2.decompress(dump.read_bytes()), maxsplit=1)
-    pages = pages.rpartition(b"</mediawiki>")[0]
-    own = (re.sub(rb"(<title>|\[\[)(?=[^:\]<]*[|\]<])", rb"\g<1>%d " % n, pages) if n else pages for n in range(copies))
-    return opening + b"".join(own) + b"</mediawiki>\n"
-
-
-def run(command: list[object]) -> tuple[float, float]:
-    """Return a command's seconds, and the peak megabytes of its largest process."""
-    started = time.perf_counter()
+def peak(command: list[object]) -> float:
+    """Return the peak megabytes of a command's largest process."""
     _, status, usage = os.wait4(subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL).pid, 0)
     if status:
         sys.exit(f"failed: {command}")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
-
-
-def speed(dump: Path, scratch: Path, copies: str = "10") -> None:
-    """Print each program's seconds, from start to end, on every core that this process may use."""
-    data, cores = repeated(dump, int(copies)), len(os.sched_getaffinity(0))
-    for name, content in {"large.xml": data, "large.xml.bz2": bz2.compress(data)}.items():
-        (file := scratch / name).write_bytes(content)
-        peer = [sys.executable, "-m", "wikiextractor.WikiExtractor", file, "-o", scratch / f"{name}.out", "-q"]
-        peer += ["--links", "--json", "--no-templates", "--processes", cores]
-        ours, theirs = run([*KNOWLINK, file, scratch / "out.jsonl"])[0], run(peer)[0]
-        print(f"{name}, {len(data) / 1e6:.0f} MB, {cores} cores: {ours:.1f} s against {theirs:.1f} s", flush=True)
+    return usage.ru_maxrss / 1024
 
 
 def memory(dump: Path, scratch: Path, copies: str = "5") -> None:
     """Print the peak memory for a dump, and for ten times as much. A process of its own writes each."""
     for count in (int(copies), 10 * int(copies)):
         if not os.fork():
-            (scratch / "large.xml").write_bytes(repeated(dump, count))
+            (scratch / "large.xml").write_bytes(wiki(dump, count))
             os._exit(0)
         os.wait()
-        print(f"{count} copies: {run([*KNOWLINK, scratch / 'large.xml', scratch / 'out.jsonl'])[1]:.0f} MB", flush=True)
+        print(f"{count} copies: {peak([*KNOWLINK, scratch / 'large.xml', scratch / 'out.jsonl']):.0f} MB", flush=True)
 
 
 def accuracy(dump: Path, scratch: Path) -> None:
@@ -87,5 +64,5 @@ def accuracy(dump: Path, scratch: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        command = {"speed": speed, "memory": memory, "accuracy": accuracy}[sys.argv[1]]
+        command = {"memory": memory, "accuracy": accuracy}[sys.argv[1]]
         command(Path(sys.argv[2]), Path(folder), *sys.argv[3:])
