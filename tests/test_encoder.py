@@ -7,6 +7,7 @@ import pytest
 from helpers import EXAMPLES, answers
 from huggingface_hub import snapshot_download
 
+import knowlink
 from knowlink import KnowlinkError
 from knowlink.encode.encoder import Encoder
 from knowlink.encode.export import ENGLISH, install_encoder
@@ -21,12 +22,12 @@ def cosines(left, right):
     return (left * right).sum(-1) / np.linalg.norm(left, axis=-1) / np.linalg.norm(right, axis=-1)
 
 
-def torch_states(folder, text):
+def torch_states(folder, text, layer=-1):
     import transformers
 
     tokens = transformers.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt")
     model = transformers.AutoModel.from_pretrained(folder).eval()
-    return model(input_ids=tokens["input_ids"]).last_hidden_state[0].detach().numpy()
+    return model(input_ids=tokens["input_ids"], output_hidden_states=True).hidden_states[layer][0].detach().numpy()
 
 
 def edit_manifest(source, folder, change):
@@ -86,19 +87,44 @@ def test_the_filled_graph_agrees_with_transformers(encoder):
     assert cosines(encoder.spans([Excerpt(TEXTS[3], 4, 15)])[0, 0], states[3][2:4].mean(0)) > 0.985
 
 
+def test_the_first_layers_agree_with_transformers(tmp_path):
+    pytest.importorskip("transformers", reason="needs the train extra")
+    install_encoder(ENGLISH, tmp_path / "encoder", layers=2)
+    whole = Encoder(tmp_path / "encoder").spans([Excerpt(text, 0, 1) for text in TEXTS])[:, 1]
+    assert cosines(whole, [torch_states(ENGLISH, text, 2).mean(0) for text in TEXTS]).min() > 0.99
+
+
+def test_an_index_remembers_its_layers(build, encoder_folder, tmp_path):
+    linker = build(EXAMPLES / "kb.jsonl", encoder=ENGLISH, layers=2)
+    assert linker.info()["layers"] == 2 and answers(linker, "He takes [warfarine].") == ["warfarin"]
+    assert "--layers 2" in knowlink.export(linker.path, tmp_path / "out")["command"]
+    graph = next(linker.path.glob("encoder-*/model.onnx"))
+    size = graph.stat().st_size
+    graph.unlink()
+    assert (
+        knowlink.check(linker.path).is_sound and next(linker.path.glob("encoder-*/model.onnx")).stat().st_size == size
+    )
+    for encoder, layers, cause in (ENGLISH, 7, "from 1 to the encoder's 6"), (encoder_folder, 1, "cannot be cut"):
+        with pytest.raises(KnowlinkError, match=cause):
+            linker.reencode(encoder, layers=layers)
+    assert linker.info()["layers"] == 2
+    linker.reencode(encoder_folder)
+    assert linker.info()["layers"] is None
+
+
 @pytest.mark.parametrize("family", ["Roberta", "DistilBert", "MPNet", "Electra"])
 def test_other_families_export_through_torch(tmp_path, build, family):
     transformers = pytest.importorskip("transformers", reason="needs the train extra")
     transformers.set_seed(0)
-    sizes = {"hidden_size": 96, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 128}
+    sizes = {"hidden_size": 96, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 128}
     config = getattr(transformers, f"{family}Config")(vocab_size=30522, **sizes)
     transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "model")
     source = snapshot_download(ENGLISH, allow_patterns="*token*.json")
     transformers.AutoTokenizer.from_pretrained(source).save_pretrained(tmp_path / "model")
 
-    install_encoder(str(tmp_path / "model"), tmp_path / "encoder")
-    expected = [torch_states(tmp_path / "model", text).mean(0) for text in TEXTS]
+    install_encoder(str(tmp_path / "model"), tmp_path / "encoder", layers=1)
+    expected = [torch_states(tmp_path / "model", text, 1).mean(0) for text in TEXTS]
     assert cosines(Encoder(tmp_path / "encoder").names(TEXTS), expected).min() > 0.995
     operators = [node.op_type for node in onnx.load(tmp_path / "encoder/model.onnx").graph.node]
-    assert operators.count("MatMulIntegerToFloat") >= 6
+    assert 6 <= operators.count("MatMulIntegerToFloat") < 12
     assert answers(build(EXAMPLES / "kb.jsonl", encoder=tmp_path / "encoder"), "He takes [warfarin].") == ["warfarin"]

@@ -25,6 +25,10 @@ from knowlink.cli.options import (
     setting_aside,
 )
 
+Layers = Annotated[
+    int | None, Option(metavar="N", min=1, help="Keep only the encoder's first N layers: quicker, and less accurate.")
+]
+
 app = typer.Typer()
 
 
@@ -35,6 +39,7 @@ def index(
     corpus: Corpus = None,
     dev: Dev = None,
     encoder: Model = None,
+    layers: Layers = None,
     lang: Lang = None,
     max_mentions: Annotated[int, Option(metavar="N", min=1, help="The most mentions to index for one entity.")] = 1000,
     most_linked: Annotated[
@@ -59,6 +64,7 @@ def index(
             files(corpus, format, column),
             dev=files(dev, format, column),
             encoder=encoder,
+            layers=layers,
             lang=lang,
             max_mentions=max_mentions,
             most_linked=most_linked,
@@ -126,9 +132,10 @@ def calibrate(
 def reencode(
     index: Index,
     encoder: Annotated[str, Option(metavar="NAME|DIR", help="A trained encoder or a Hugging Face model.")],
+    layers: Layers = None,
     device: Device = "cpu",
     json: Json = False,
 ) -> None:
     """Switch an index to another encoder, keeping every edit."""
-    (linker := knowlink.Linker.open(index, device=device)).reencode(encoder)
+    (linker := knowlink.Linker.open(index, device=device)).reencode(encoder, layers=layers)
     display.built(index, linker.info(), json)

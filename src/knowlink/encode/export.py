@@ -14,10 +14,10 @@ from safetensors.numpy import load_file
 
 from knowlink.data import progress
 from knowlink.data.arrays import Array
-from knowlink.data.errors import KnowlinkError
+from knowlink.data.errors import InputError, KnowlinkError
 from knowlink.encode import bert
 from knowlink.encode.devices import open_session
-from knowlink.encode.graph import add_types, quantise
+from knowlink.encode.graph import add_types, kept_layers, quantise
 from knowlink.encode.layout import open_tokenizer
 from knowlink.encode.manifest import FORMAT, GRAPH, MANIFEST, STATIC, TOKENIZER, Manifest, View
 
@@ -51,14 +51,18 @@ def is_english_only(name: str, model: Path) -> bool:
     return name == ENGLISH or json.loads((model / "config.json").read_bytes()).get(ENGLISH_ONLY) is True
 
 
-def encoder_folder(name: str) -> Path:
-    """Return the encoder folder for a model name, a model folder or an encoder folder."""
-    return Path(name) if (Path(name) / MANIFEST).is_file() else _cached_export(name)
+def encoder_folder(name: str, layers: int | None = None) -> Path:
+    """Return the encoder folder for a model name, a model folder or an encoder folder; perhaps of its first layers."""
+    if not (Path(name) / MANIFEST).is_file():
+        return _cached_export(name, layers)
+    if layers is not None:
+        raise KnowlinkError(f"encoder {name!r} is trained or exported already, so its layers cannot be cut")
+    return Path(name)
 
 
-def install_encoder(name: str, destination: Path) -> None:
+def install_encoder(name: str, destination: Path, layers: int | None = None) -> None:
     """Copy an encoder to `destination`."""
-    source = encoder_folder(name)
+    source = encoder_folder(name, layers)
     destination.mkdir(mode=0o700)
     for file in Manifest.read(source).files():
         shutil.copyfile(source / file, destination / file)
@@ -85,16 +89,16 @@ def _downloaded(name: str) -> Path:
         raise KnowlinkError(f"encoder {name!r} is no folder, and cannot be downloaded: {cause}") from None
 
 
-def _cached_export(name: str) -> Path:
+def _cached_export(name: str, layers: int | None) -> Path:
     model = model_folder(name)
     files = sorted((f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in model.iterdir() if f.is_file())
-    state = blake2b(repr((FORMAT, name, model.resolve(), files)).encode(), digest_size=12).hexdigest()
+    state = blake2b(repr((FORMAT, name, model.resolve(), files, layers)).encode(), digest_size=12).hexdigest()
     folder = cached_assets_path("knowlink", "encoders") / state
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, progress.task("Preparing the encoder"):
             logger.info("Exporting %s to %s", name, folder)
             (draft := Path(scratch, "encoder")).mkdir(mode=0o700)
-            _export_untrained(model, name, draft)
+            _export_untrained(model, name, draft, layers)
             try:
                 draft.rename(folder)
             except OSError:
@@ -103,8 +107,8 @@ def _cached_export(name: str) -> Path:
     return folder
 
 
-def _export_untrained(model: Path, name: str, folder: Path) -> None:
-    graph, static, references, positions = export(model, name, folder / TOKENIZER)
+def _export_untrained(model: Path, name: str, folder: Path, layers: int | None) -> None:
+    graph, static, references, positions = export(model, name, folder / TOKENIZER, layers=layers)
     (folder / GRAPH).write_bytes(graph)
     np.save(folder / STATIC, static)
     width = len(references[_REFERENCE_TEXTS[0]])
@@ -114,19 +118,22 @@ def _export_untrained(model: Path, name: str, folder: Path) -> None:
     Manifest(FORMAT, name, is_english_only(name, model), views, static.shape[1], references).write(folder)
 
 
-def export(model: Path, name: str, tokenizer_path: Path, types: Array | None = None) -> Exported:
+def export(
+    model: Path, name: str, tokenizer_path: Path, types: Array | None = None, layers: int | None = None
+) -> Exported:
     """Export a model's folder, and write its tokenizer. `types` is a table of token types to add to its words."""
     try:
         config = json.loads((model / "config.json").read_bytes())
         if bert.is_plain_bert(config) and (model / TOKENIZER).is_file() and (model / "model.safetensors").is_file():
             weights = bert.bare_weights(load_file(model / "model.safetensors"))
+            config["num_hidden_layers"] = kept_layers(config["num_hidden_layers"], layers)
             graph, embeddings = bert.bert_graph(config, weights), weights[bert.WORD_EMBEDDINGS]
             tokenizer_path.write_bytes((model / TOKENIZER).read_bytes())
             positions = config["max_position_embeddings"]
         else:
             from knowlink.encode.tracing import trace
 
-            graph, embeddings, positions = trace(model, tokenizer_path)
+            graph, embeddings, positions = trace(model, tokenizer_path, layers)
         if types is not None:
             add_types(graph, types, len(embeddings))
         tokenizer, session = open_tokenizer(tokenizer_path), open_session(graph.SerializeToString())
@@ -135,6 +142,8 @@ def export(model: Path, name: str, tokenizer_path: Path, types: Array | None = N
             ids = np.array([tokenizer.encode(text).ids])
             feed = {"input_ids": ids} | ({} if types is None else {"types": 0 * ids})
             references[text] = session.run(None, feed)[0][0].mean(0).tolist()
+    except InputError:
+        raise
     except ImportError:
         cause = "only BERT models with a tokenizer.json work without torch; run: pip install '.[train]'"
         raise KnowlinkError(f"encoder {name!r}: {cause}") from None

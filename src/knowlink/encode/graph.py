@@ -8,6 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from knowlink.data.arrays import Array
+from knowlink.data.errors import InputError
 
 OPSET = 18
 # Without VNNI, ONNX Runtime adds pairs of uint8 x int8 products in 16 bits: 2 * 255 * 64 is the most that fits.
@@ -41,6 +42,13 @@ class GraphBuilder:
     def _constant(self, value: Array) -> str:
         self.constants.append(numpy_helper.from_array(value, f"{self.prefix}c{len(self.constants)}"))
         return self.constants[-1].name
+
+
+def kept_layers(depth: int, layers: int | None) -> int:
+    """Return how many of a model's layers to export."""
+    if layers is not None and not 1 <= layers <= depth:
+        raise InputError(f"the layers to keep must be from 1 to the encoder's {depth}, not {layers}")
+    return layers or depth
 
 
 def add_types(model: onnx.ModelProto, table: Array, words: int) -> None:

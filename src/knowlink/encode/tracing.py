@@ -7,10 +7,10 @@ from pathlib import Path
 import onnx
 import torch
 from onnxscript import optimizer
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from knowlink.data.arrays import Array
-from knowlink.encode.graph import OPSET
+from knowlink.encode.graph import OPSET, kept_layers
 
 # RoBERTa and its kin start counting positions at 2.
 _RESERVED_POSITIONS = 2
@@ -25,12 +25,20 @@ class _HiddenStates(torch.nn.Module):  # type: ignore[misc]
         return self.model(input_ids=input_ids, attention_mask=torch.ones_like(input_ids)).last_hidden_state
 
 
-def trace(folder: Path, tokenizer_path: Path) -> tuple[onnx.ModelProto, Array, int]:
+def trace(folder: Path, tokenizer_path: Path, layers: int | None) -> tuple[onnx.ModelProto, Array, int]:
     """Save a model's tokenizer, and return its graph, its token embeddings and the most tokens it can read."""
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     tokenizer.backend_tokenizer.save(str(tokenizer_path))
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if layers is not None:
+        config.num_hidden_layers = kept_layers(config.num_hidden_layers, layers)
     model = AutoModel.from_pretrained(
-        folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32, attn_implementation="eager"
+        folder,
+        config=config,
+        use_safetensors=True,
+        trust_remote_code=False,
+        dtype=torch.float32,
+        attn_implementation="eager",
     )
     encoder = model.get_encoder() if model.config.is_encoder_decoder else model
     positions = getattr(model.config, "max_position_embeddings", 512) - _RESERVED_POSITIONS

@@ -67,9 +67,10 @@ def fill(
     edit.state.first_edit = edit.state.next_number
 
 
-def reencode(edit: Edit, encoder: PathLike, means: Means) -> None:
+def reencode(edit: Edit, encoder: PathLike, means: Means, layers: int | None = None) -> None:
     """Derive everything anew from the records, with another encoder."""
     edit.forget_entries()
+    edit.state.layers = layers
     install(edit, encoder)
     stored = (each.document for each in stored_documents(edit.db, edit.records.touched_documents()))
     _encode(edit, chain(stored, dev_documents(edit.db)), means, None)
@@ -80,7 +81,7 @@ def install(edit: Edit, encoder: PathLike | None, english: bool = False) -> None
     from knowlink.encode import export  # Slow to import, and only building needs it.
 
     name = os.fspath(encoder or export.default_encoder(english))
-    export.install_encoder(name, part := edit.new_part("encoder"))
+    export.install_encoder(name, part := edit.new_part("encoder"), edit.state.layers)
     edit.set_encoder(part)
     edit.state.encoder_name = str(Path(name).resolve()) if Path(name).is_dir() else name
 

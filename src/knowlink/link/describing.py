@@ -38,6 +38,7 @@ def describe(reader: Reader) -> dict[str, Any]:
         "max_mentions": state.max_mentions,
         "types": sorted(snapshot.types),
         "encoder": manifest.name,
+        "layers": state.layers,
         "trained": manifest.method,
         "detector": manifest.detector,
         "lang": "en" if state.english else state.lang,

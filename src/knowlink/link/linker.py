@@ -104,6 +104,7 @@ class Linker:
         *,
         dev: DocumentSource | None = None,
         encoder: PathLike | None = None,
+        layers: int | None = None,
         lang: str | None = None,
         max_mentions: int = 1000,
         most_linked: int | None = None,
@@ -123,6 +124,7 @@ class Linker:
             dev: Labelled documents that calibrate the probabilities, and are never indexed.
             encoder: A Hugging Face model's name or folder. The default is an English model if `lang` or all the
                 documents say English, and a multilingual one otherwise.
+            layers: Keep only so many of its first layers. That is quicker, but goes more by spelling than by meaning.
             lang: The language of all the text, if it has only one.
             max_mentions: The most labelled mentions to index for one entity, as a reproducible sample.
             most_linked: Keep only so many entities: those with the most labels.
@@ -141,7 +143,7 @@ class Linker:
             cluster = stack.enter_context(closing(Cluster(ray, device))) if ray else None
             check_device(here := "cpu" if ray else device)
             inputs = stack.enter_context(reading_together(kb, corpus, lang, lambda forecast: say_cost(*forecast)))
-            edit.state.lang, edit.state.max_mentions = lang, max_mentions
+            edit.state.lang, edit.state.max_mentions, edit.state.layers = lang, max_mentions, layers
             held_out = None if dev is None else documents_in(dev)
             means = Means(here, cluster.encode if cluster else None)
             building.fill(edit, *inputs, held_out, encoder, most_linked, new_ids, overwrite, means)
@@ -350,13 +352,14 @@ class Linker:
                 raise InputError(f"calibrating takes at least {FEWEST_LABELS} labels in all", editing.named(dev))
             return labels
 
-    def reencode(self, encoder: PathLike) -> None:
+    def reencode(self, encoder: PathLike, *, layers: int | None = None) -> None:
         """Switch to another encoder, such as a trained one, and calibrate again. Every edit is kept.
 
-        Readers see the old index until the new one is whole.
+        Readers see the old index until the new one is whole. `layers` is as for `build`.
         """
         with folder.editing(self._reader.folder) as edit:
-            building.reencode(edit, encoder, Means(self._device, self._cluster.encode if self._cluster else None))
+            means = Means(self._device, self._cluster.encode if self._cluster else None)
+            building.reencode(edit, encoder, means, layers)
 
     def evaluate(self, gold: DocumentSource, *, detect: bool = False, exhaustive: bool = False) -> dict[str, Any]:
         """Link labelled documents, and return percentages, as docs/usage.md defines them.

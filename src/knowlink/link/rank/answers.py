@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 DECIMALS = 5
 
-_CACHED_TEXTS = 2**16
+_CACHED_TEXTS = 2**15
 
 
 class Answer(msgspec.Struct, gc=False):

@@ -23,7 +23,7 @@ CANDIDATES = 10
 # What these mean depends on the corpus and its language, so the shipped model leaves them to calibration.
 LOCAL_SIGNALS = ["stem", "stem_documents", "familiar", "nearly_familiar"]
 
-_CACHED_SHORTLISTS = 16_384
+_CACHED_SHORTLISTS = 2**13
 _CONTEXT_HITS = 24
 _ENTITIES_BY_CONTEXT = 8
 # A rival is an outcome whose name is nearly as near as the best.

@@ -61,7 +61,8 @@ class Stored(msgspec.Struct, frozen=True):
 class State(msgspec.Struct):
     """The index's settings, and the files that make up its current generation.
 
-    `two_towers` is the encoder's. Whatever has a number of `first_edit` or more was added after the build.
+    `two_towers` is the encoder's, and `layers` says how many of its layers were kept, if not all.
+    Whatever has a number of `first_edit` or more was added after the build.
     `checksums` are those of the files, and `tables` those of what derives from the records within the database.
     """
 
@@ -77,6 +78,7 @@ class State(msgspec.Struct):
     first_edit: int = 2**31 - 1
     checksums: dict[str, int] = {}
     tables: dict[str, int] = {}
+    layers: int | None = None
 
     def encoder_checksums(self) -> dict[str, int]:
         """Return those of the encoder's files, by their names within its folder."""
