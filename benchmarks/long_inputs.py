@@ -6,38 +6,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from itertools import cycle, islice
 from pathlib import Path
 
 from rows import in_new_process
+from rows.inputs import book, snippets, unmarked
 from sets import cached, parser
 
-from knowlink import Document, Mention, read_documents, write_documents
-
-
-def sentences(documents: list[Document], count: int) -> Iterator[Document]:
-    """Yield short documents around real mentions. Each has a word of its own, and one in fifty a name of its own."""
-    spans = [(each.text, mention) for each in documents for mention in each.mentions]
-    for number, (text, mention) in enumerate(islice(cycle(spans), count)):
-        before, name = (
-            text[max(0, mention.start - 50) : mention.start],
-            mention.text + f" {number}" * (number % 50 == 0),
-        )
-        whole = f"{before}{name}{text[mention.end :][:50]} r{number}"
-        yield Document(str(number), whole, [Mention(len(before), len(before) + len(name))])
-
-
-def book(documents: list[Document], characters: int, marked: bool) -> Document:
-    """Join documents into one."""
-    texts, mentions, length = [], [], 0
-    for document in cycle(documents):
-        if length + len(document.text) > characters:
-            break
-        mentions += [Mention(length + each.start, length + each.end) for each in document.mentions]
-        texts.append(document.text)
-        length += len(document.text) + 2
-    return Document("book", "\n\n".join(texts), mentions if marked else None)
+from knowlink import read_documents, write_documents
 
 
 def linked(index: Path, source: Path) -> dict:
@@ -53,7 +28,8 @@ def linked(index: Path, source: Path) -> dict:
 def written(test: Path, target: Path, kind: str, size: int) -> None:
     """Write an input."""
     real = list(read_documents(test))
-    write_documents(target, sentences(real, size) if kind == "stream" else [book(real, size, kind == "given")])
+    documents = snippets(real, size) if kind == "stream" else [book(real, size)]
+    write_documents(target, unmarked(documents) if kind == "detected" else documents)
 
 
 if __name__ == "__main__":

@@ -6,68 +6,24 @@ The clients run on the same machine, in one process.
 import asyncio
 import json
 import random
-import re
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count, pairwise
+from itertools import count
 from pathlib import Path
 
 import spacy
+from rows.interfaces import CLIENTS, COMMAND, Client, as_doc, post_all, serving
 from sets import cached, parser
-from spacy.tokens import Doc
 
 from knowlink import Linker, read_documents
 
-COMMAND = [sys.executable, "-m", "knowlink"]
-CLIENTS = 32
 EDITS_A_SECOND = 5
-
-
-@contextmanager
-def serving(index: Path) -> Iterator[tuple[subprocess.Popen, int]]:
-    """Run the service, and give its process and port."""
-    with tempfile.NamedTemporaryFile("r") as log, open(log.name, "w") as output:  # noqa: PTH123
-        process = subprocess.Popen([*COMMAND, "serve", index, "--port", "0"], stderr=output)
-        while not (port := re.search(r":(\d+)/reconcile", Path(log.name).read_text())):
-            time.sleep(0.02)
-        try:
-            yield process, int(port[1])
-        finally:
-            process.kill()
-            process.wait()
-
-
-class Client:
-    """One connection. A full HTTP library would take more of the machine than the service does."""
-
-    def __init__(self, port: int) -> None:
-        self._port, self._streams = port, None
-
-    async def post(self, path: str, body: bytes) -> bytes:
-        """Send a request, which must succeed."""
-        reader, writer = self._streams = self._streams or await asyncio.open_connection("127.0.0.1", self._port)
-        writer.write(f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n\r\n".encode() + body)
-        head = await reader.readuntil(b"\r\n\r\n")
-        answer = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
-        if not head.startswith(b"HTTP/1.1 200"):
-            raise RuntimeError(answer)
-        return answer
-
-
-def as_doc(nlp: spacy.Language, record: dict) -> Doc:
-    """Make a spaCy document whose tokens end where the mentions do."""
-    text, spans = record["text"], [(m["start"], m["end"]) for m in record["mentions"]]
-    words = [text[a:b] for a, b in pairwise(sorted({0, len(text), *(edge for span in spans for edge in span)}))]
-    doc = Doc(nlp.vocab, words, [False] * len(words))
-    doc.spans["given"] = [doc.char_span(*span) for span in spans]
-    return doc
 
 
 def agreement(index: Path, test: Path, records: list[dict]) -> dict:
@@ -136,13 +92,9 @@ def library_rate(index: Path, bodies: list[bytes], entity: str, editing: bool) -
 def http_rate(index: Path, bodies: list[bytes], entity: str, editing: bool) -> float:
     """Return the documents a second of many clients that send one each, perhaps beside one that edits."""
 
-    async def links(client: Client, waiting: Iterator[bytes]) -> None:
-        for body in waiting:
-            await client.post("/link", body)
-
     async def run(port: int) -> float:
-        waiting, editor, started = iter(bodies), Client(port), time.perf_counter()
-        linking = asyncio.gather(*(links(Client(port), waiting) for _ in range(CLIENTS)))
+        editor, started = Client(port), time.perf_counter()
+        linking = asyncio.create_task(post_all(port, "/link", bodies, CLIENTS))
         for number in count():
             if (await asyncio.wait([linking], timeout=1 / EDITS_A_SECOND))[0]:
                 break

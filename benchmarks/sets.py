@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from knowlink import Linker
 
@@ -24,12 +25,12 @@ def sources(folder: Path) -> tuple[Path | None, Path, Path]:
     return kb if kb.exists() else None, corpus, dev
 
 
-def build(folder: Path, index: Path, lang: str | None = None, encoder: Path | None = None) -> Linker:
+def build(folder: Path, index: Path, **options: Any) -> Linker:
     """Index a set's knowledge base and train split, calibrating on dev."""
     kb, corpus, dev = sources(folder)
-    return Linker.build(index, kb, corpus, dev=dev, lang=lang, encoder=encoder, overwrite=True)
+    return Linker.build(index, kb, corpus, dev=dev, overwrite=True, **options)
 
 
-def cached(folder: Path, index: Path, lang: str | None = None, encoder: Path | None = None) -> Linker:
+def cached(folder: Path, index: Path, **options: Any) -> Linker:
     """Open a set's index, building it first if it is not there."""
-    return Linker.open(index) if index.exists() else build(folder, index, lang, encoder)
+    return Linker.open(index) if index.exists() else build(folder, index, **options)

@@ -1,121 +1,87 @@
-"""Time knowlink beside its peers, one after the other on an idle machine, and print JSON lines.
-
-Each of knowlink's passes is the first of a new process. Like the peers, it gets the best of three.
-"""
+"""Time every feature beside its peers, on an idle machine, and print the tables of docs/speed.md."""
 
 import argparse
-import json
-import os
-import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from itertools import islice
-from multiprocessing import get_context
+from collections import defaultdict
+from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-from sets import build, cached, parser
+import msgspec
+from rows import Bench, Row
 
-from knowlink import Linker, read_documents, write_documents
-
-REPEATS = 3
-
-
-def in_new_process(function: Callable, *arguments: Path) -> Any:
-    """Call a function where nothing is cached, and from where a child inherits no large peak of memory."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def first_pass(index: Path, test: Path) -> float:
-    """Return the seconds from reading to writing, with the index open and nothing cached."""
-    with Linker.open(index) as linker, tempfile.TemporaryDirectory() as scratch:
-        started = time.perf_counter()
-        write_documents(f"{scratch}/linked.jsonl", linker.link_many(read_documents(test)))
-        return time.perf_counter() - started
+PARTS = {
+    "linking": "The six sets",
+    "shapes": "Inputs and interfaces",
+    "upkeep": "Building, editing and asking",
+    "readers": "Reading and writing",
+    "training": "Training and prediction",
+    "floors": "Beside ONNX Runtime",
+}
 
 
-def mentions_a_second(index: Path, test: Path) -> list[int]:
-    """Return the rate of each first pass."""
-    mentions = sum(len(document.mentions) for document in read_documents(test))
-    return [round(mentions / in_new_process(first_pass, index, test)) for _ in range(REPEATS)]
+def figure(value: float) -> str:
+    """Round to three digits."""
+    return f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def command(index: Path, source: Path) -> dict[str, float]:
-    """Run `knowlink link`, and return the seconds to its first answer and to its end, and its peak memory."""
-    started = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-m", "knowlink", "link", index, source], stdout=subprocess.PIPE) as process:
-        process.stdout.readline()
-        first = time.perf_counter() - started
-        while process.stdout.read(2**16):
-            pass
-        peak = os.wait4(process.pid, 0)[2].ru_maxrss
-    return {"first_s": round(first, 2), "total_s": round(time.perf_counter() - started, 2), "peak_mb": peak // 1024}
+def table(rows: list[Row]) -> str:
+    """Lay rows out in Markdown."""
+    lines = [["Feature", "Through", "Input", "knowlink", "Peer", "Its figure", "Ratio", "Scores"]]
+    lines.append(["---"] * len(lines[0]))
+    for row in rows:
+        ours, theirs = (figure(row.amount / each if row.unit else each) for each in (row.seconds, row.peer_seconds))
+        unit, scores = f" {row.unit}/s" if row.unit else " s", " : ".join(f"{each:.1f}" for each in row.quality or ())
+        lines.append([*row[:3], ours + unit, row.peer, theirs, figure(round(row.ratio, 2)), scores])
+    width = len(lines[0]) - (not any(row.quality for row in rows))
+    return "\n".join(f"| {' | '.join(line[:width])} |" for line in lines)
 
 
-def latencies(index: Path, test: Path) -> dict[str, float]:
-    """Time linking a document, and then labelling one of its mentions, on a copy of the index."""
-    seconds: dict[str, list[float]] = {"link": [], "label": []}
-    with tempfile.TemporaryDirectory() as scratch, Linker.open(shutil.copytree(index, f"{scratch}/index")) as linker:
-        os.sync()
-        for document in islice(read_documents(test), 30):
-            started = time.perf_counter()
-            linker.link(document)
-            linked, mention = time.perf_counter(), document.mentions[0]
-            linker.label(document, mention.start, mention.end, mention.entity)
-            seconds["link"].append(linked - started)
-            seconds["label"].append(time.perf_counter() - linked)
-    summaries = {"median": statistics.median, "max": max}
-    return {
-        f"{name}_{kind}_ms": round(1000 * of(each), 1)
-        for name, each in seconds.items()
-        for kind, of in summaries.items()
-    }
+def plot(rows: list[Row], path: Path) -> None:
+    """Draw accuracy against speed, in a panel for each set."""
+    from matplotlib.figure import Figure
 
-
-def peer(args: argparse.Namespace, name: str, folder: Path) -> dict:
-    """Run a peer in its own environment."""
-    python = args.dense_python if name.startswith("dense") else args.scispacy_python
-    return json.loads(
-        subprocess.check_output([python, "-B", args.tools / "peers.py", name, folder], stderr=subprocess.DEVNULL)
-    )
-
-
-def show(name: str, what: str, figures: dict) -> None:
-    """Print one result."""
-    print(json.dumps({"set": name, "what": what} | figures), flush=True)
-
-
-def measure(args: argparse.Namespace, name: str) -> None:
-    """Time one set."""
-    folder, index, test = args.data / name, args.indexes / name, args.data / name / "test.jsonl.gz"
-    cached(folder, index).close()
-    peers = ["scispacy"] * bool(args.scispacy_python) + ["dense-context"] * bool(args.dense_python and name == "ncbi")
-    for each in peers or [None]:
-        theirs, ours = peer(args, each, folder) if each else {}, mentions_a_second(index, test)
-        ratio = {"ratio": round(max(ours) / theirs["mentions_per_s"], 2)} if each else {}
-        show(name, "mentions a second", {"knowlink": ours} | ratio | theirs)
-    if args.dense_python and name == "ncbi":
-        theirs, started = peer(args, "dense-names", folder), time.perf_counter()
-        build(folder, index).close()
-        ours = time.perf_counter() - started
-        show(name, "build seconds", {"knowlink": round(ours, 1), "ratio": round(theirs["build_s"] / ours, 2)} | theirs)
-    with tempfile.TemporaryDirectory() as scratch:
-        write_documents(one := Path(scratch, "one.jsonl"), islice(read_documents(test), 1))
-        show(name, "command, one document", in_new_process(command, index, one))
-    show(name, "command, whole split", in_new_process(command, index, test))
-    show(name, "one document at a time", latencies(index, test))
+    sets = defaultdict(dict)
+    for row in rows:
+        points = sets[row.input.strip("`")]
+        ours = row.feature.replace("link", "knowlink", 1).replace("`", "")
+        points.setdefault(ours, (row.amount / row.seconds, row.quality[0]))
+        points.setdefault(row.peer, (row.amount / row.peer_seconds, row.quality[1]))
+    picture, drawn = Figure((8, 4.6), layout="constrained"), {}
+    styles = dict(zip(max(sets.values(), key=len), ["oC3", "sC0", "^C2", "DC7", "oC1"], strict=True))
+    for axes, (name, points) in zip(picture.subplots(2, 3, sharex=True).flat, sets.items(), strict=True):
+        for linker, point in points.items():
+            (drawn[linker],) = axes.plot(*point, styles[linker], markersize=9 if linker == "knowlink" else 6)
+        axes.set(xscale="log", title=name)
+        axes.margins(0.15)
+        axes.grid(alpha=0.3)
+    picture.supxlabel("Mentions a second, on the first pass of a new process", fontsize=10)
+    picture.supylabel("Accuracy (%)", fontsize=10)
+    picture.legend(drawn.values(), drawn, loc="outside upper center", ncols=len(drawn), frameon=False)
+    picture.savefig(path)
 
 
 if __name__ == "__main__":
-    options = parser(__doc__, ["ncbi", "uberon", "bc5cdr"])
-    options.add_argument("--scispacy-python", help="the interpreter of an environment with scispacy")
-    options.add_argument("--dense-python", help="the interpreter of one with sentence-transformers and faiss-cpu")
-    args = options.parse_args()
-    for name in args.sets:
-        measure(args, name)
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("data", type=Path, help="holds linking, formats, graphs, pretraining, probes and tasks")
+    options.add_argument("tools", type=Path, help="the folder with score.py and peers.py")
+    options.add_argument("kept", type=Path, help="a folder to keep indexes in, and each part's rows as JSON")
+    options.add_argument("environments", type=Path, help="holds the peers' environments")
+    options.add_argument(
+        "--parts", nargs="*", choices=PARTS, default=PARTS, help="time only these; show the rest as kept"
+    )
+    options.add_argument("--plot", type=Path, help="where to draw the six sets")
+    args, results = options.parse_args(), {}
+    for part in PARTS:
+        if part in args.parts:
+            with tempfile.TemporaryDirectory() as scratch:
+                bench, rows = Bench(args.data, args.tools, args.kept, Path(scratch), args.environments), []
+                for row in import_module(f"rows.{part}").rows(bench):
+                    print(table([row]).splitlines()[-1], file=sys.stderr)
+                    rows.append(row)
+            (args.kept / f"{part}.json").write_bytes(msgspec.json.encode(rows))
+        if (kept := args.kept / f"{part}.json").exists():
+            results[part] = msgspec.json.decode(kept.read_bytes(), type=list[Row])
+            print(f"### {PARTS[part]}\n\n{table(results[part])}\n")
+    if args.plot:
+        plot(results["linking"], args.plot)
