@@ -188,6 +188,12 @@ def test_a_dev_set_that_the_corpus_holds_is_refused(train, world, tmp_path):
         train(tmp_path / "out", dev=world.train[:5])
 
 
+def test_a_loaded_model_asks_the_hub_for_no_kernels(tiny):
+    from knowlink.train.tower import load_encoder
+
+    assert not load_encoder(tiny).train().use_kernels
+
+
 def test_layers_cuts_the_published_encoders(train, tmp_path):
     train(tmp_path / "out", method="moleman", steps=6, layers=1, pooling="first", rounds=3, nearest_positives=True)
     assert json.loads((tmp_path / "out/config.json").read_text())["num_hidden_layers"] == 1

@@ -19,7 +19,13 @@ from knowlink.data.errors import KnowlinkError
 TOKEN_TYPES = 4
 # A word is seen seldom, so it learns faster than the layers.
 WORD_RATE = 3
-SAFELY: dict[str, Any] = {"use_safetensors": True, "trust_remote_code": False, "dtype": torch.float32}
+# On a GPU, transformers would otherwise fetch compiled kernels from the Hub whenever a model changes its mode.
+SAFELY: dict[str, Any] = {
+    "use_safetensors": True,
+    "trust_remote_code": False,
+    "use_kernels": False,
+    "dtype": torch.float32,
+}
 
 # On a CPU, a further pass costs about as much as this many padded tokens. A GPU would rather pad.
 _PADDING_A_PASS = {"cpu": 96, "cuda": 4096}
