@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import fmean
@@ -21,12 +22,13 @@ from knowlink.formats.together import reading_together
 KNOWLINK = [sys.executable, "-m", "knowlink", "convert"]
 
 
-def peak(command: list[object]) -> float:
-    """Return the peak megabytes of a command's largest process."""
+def run(command: list[object]) -> tuple[float, float]:
+    """Return a command's seconds, and the peak megabytes of its largest process."""
+    started = time.perf_counter()
     _, status, usage = os.wait4(subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL).pid, 0)
     if status:
         sys.exit(f"failed: {command}")
-    return usage.ru_maxrss / 1024
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
 def memory(dump: Path, scratch: Path, copies: str = "5") -> None:
@@ -36,7 +38,7 @@ def memory(dump: Path, scratch: Path, copies: str = "5") -> None:
             (scratch / "large.xml").write_bytes(wiki(dump, count))
             os._exit(0)
         os.wait()
-        print(f"{count} copies: {peak([*KNOWLINK, scratch / 'large.xml', scratch / 'out.jsonl']):.0f} MB", flush=True)
+        print(f"{count} copies: {run([*KNOWLINK, scratch / 'large.xml', scratch / 'out.jsonl'])[1]:.0f} MB", flush=True)
 
 
 def accuracy(dump: Path, scratch: Path) -> None:

@@ -324,3 +324,8 @@ def test_mentions_with_the_same_ids_do_not_share_a_list(file):
     (document,) = read_documents(file("a.pubtator", "1|t|ab\n1\t0\t1\ta\tT\tD1|D2\n1\t1\t2\tb\tT\tD1|D2\n"))
     document.mentions[0].entity.append("D3")
     assert document.mentions[1].entity == ["D1", "D2"]
+
+
+def test_hipes_columns_are_known_in_any_order(file):
+    (document,) = read_documents(file("a.tsv", "NEL-LIT\tNE-COARSE-LIT\tTOKEN\n_\tO\tIn\nQ90\tB-loc\tParis\n"))
+    assert (document.text, [(m.text, m.entity) for m in document.mentions]) == ("In Paris", [("Paris", "Q90")])

@@ -37,7 +37,7 @@ _OPENINGS = {
     "rdf": r"(@prefix|PREFIX) +\S*: *<|(@base|BASE) +<",
     "obo": r"format-version: |\[Term]\s*\nid:",
     "pubtator": r"[^\s|]+\|t\|",
-    "hipe": r"TOKEN\tNE-COARSE-LIT\t",
+    "hipe": r"(?=([\w-]++\t)*TOKEN\b)([\w-]++\t)*NE-COARSE-LIT[\t\n]",
     "mewsli": r"docid\t(position\tlength|title\tcurid)\t",
     "conll": r"-DOCSTART-",
     "umls": r"C\d{7}\|[A-Z]{3}\|[PSps]\|",

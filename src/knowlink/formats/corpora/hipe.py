@@ -30,7 +30,7 @@ def read(source: Source) -> Iterator[Document]:
             # A column that is absent reads as an empty cell after the last.
             used = itemgetter(*(headings.index(name) if name in headings else -1 for name in _COLUMNS))
         elif len(cells) != len(headings) or not cells[0]:
-            found = f"but found {len(cells)}; is it cut off?"
+            found = f"but found {len(cells)}; is it cut off?" if cells[0] else "but the first is empty"
             raise source.error(f"expected a token in {len(headings)} columns, {found}", number)
         else:
             if not tokens or not in_text:
