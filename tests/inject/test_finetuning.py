@@ -39,8 +39,9 @@ def test_each_pairing_learns_what_only_its_knowledge_can_tell(finetune, problems
     report = finetune(tmp_path / "model", task, train, test=test, steps=steps, **problems.knowledge(inject))
     assert score(report) > 90
     assert report["train"]["with_knowledge"] == report["test"]["with_knowledge"] == (100 if inject else 0)
+    assert TaskModel.open(tmp_path / "model", precision="fp32").evaluate(test).items() <= report["test"].items()
     reopened = TaskModel.open(tmp_path / "model")
-    assert reopened.evaluate(test).items() <= report["test"].items()
+    assert reopened.evaluate(test)[report["metric"]] == pytest.approx(score(report), abs=2)
     assert plain(reopened.predict_many(test[:8])) == rounded(map(reopened.predict, test[:8]))
 
 
@@ -64,7 +65,7 @@ def test_each_family_predicts_the_same_after_saving_and_alone(
 
     monkeypatch.setattr(TaskModel, "save", saving)
     finetune(tmp_path / "model", "relation", train[:40], encoder, length=20, **problems.knowledge(inject))
-    model = TaskModel.open(shutil.move(tmp_path / "model", tmp_path / "moved"))
+    model = TaskModel.open(shutil.move(tmp_path / "model", tmp_path / "moved"), precision="fp32")
     assert plain(model.predict_many(test[:8])) == plain(before) == rounded(map(model.predict, test[:8]))
     assert len({each.extra["label_score"] for each in before}) > 1
     _, loaded = transformers.AutoModel.from_pretrained(tmp_path / "moved", output_loading_info=True)
@@ -188,6 +189,8 @@ def test_examples_that_are_in_train_too_are_scored_apart(finetune, tmp_path):
         ("classify", {"branches": 1}, "'branches' is for --inject kbert"),
         ("classify", {"inject": "kbert", "facts": "colours"}, "facts cannot be 'colours'"),
         ("classify", {"pooling": "cls"}, "choose from auto, mean, first"),
+        ("classify", {"minutes": 1}, "give steps or minutes, not both"),
+        ("classify", {"epochs": 1}, "give steps or epochs, not both"),
         ("classify", {"length": 9999}, "reads at most 512"),
         ("classify", {"train": []}, "there are no examples"),
         ("classify", {"train": [{"text": "a", "label": 1}]}, "every example has the label 1"),

@@ -263,6 +263,8 @@ def test_an_objective_may_skip_passages(course):
 def test_given_minutes_replace_a_recipes_steps():
     recipe = Recipe([["capitals"]], steps=12)
     assert [recipe.configured(given)[0].steps for given in ({}, {"minutes": 1})] == [12, None]
+    with pytest.raises(InputError, match="give steps or minutes, not both"):
+        recipe.configured({"minutes": 1, "steps": 3})
 
 
 RAW = [{"id": str(n), "text": f"the {'a' * n}"} for n in range(1, 30)]

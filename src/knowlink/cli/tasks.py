@@ -1,5 +1,6 @@
 """The commands that fine-tune a model for a task, use it, and compare ways of training it."""
 
+import gc
 import logging
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -92,12 +93,15 @@ def predict(
     output: Output = None,
     index: Index = None,
     roles: Roles = None,
+    precision: Annotated[Literal["auto", "fp32"], Option(help="The default, auto, is int8 on a CPU.")] = "auto",
     format: Format = None,
     column: Column = None,
 ) -> None:
     """Answer with a fine-tuned model, as JSON lines in the shape of its training data."""
     protect(output, [model, *inputs])
-    answers = knowlink.predict(model, files(inputs, format, column), index=index, roles=roles)
+    answers = knowlink.predict(model, files(inputs, format, column), index=index, roles=roles, precision=precision)
+    # Collecting what torch and transformers have loaded would add a second to the exit.
+    gc.freeze()
     to_file = output not in (None, STANDARD_STREAM)
     knowlink.write_documents(output or STANDARD_STREAM, progress.tracked(answers, "Predicting" if to_file else None))
 

@@ -1,7 +1,7 @@
 """The commands that need the `train` extra, each a thin call of one function."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -29,9 +29,30 @@ from knowlink.cli.options import (
     is_first_process,
     merged_settings,
 )
+from knowlink.data.errors import InputError
 from knowlink.formats.detection import by_name
+from knowlink.formats.files import items_of
+from knowlink.formats.headings import Role, sheet
+from knowlink.formats.source import Source
+from knowlink.formats.tables import PAIRS, SIMILARITIES, TEMPLATES, TRIPLES, Table
 
 app = typer.Typer(rich_markup_mode=None)
+
+
+def _rows(paths: str | list[str] | None, table: Table, columns: list[str] | None) -> Any:
+    """Read tables by `--column`, if it names any of theirs."""
+    roles = {headings.split()[0]: Role(headings) for headings in table.columns}
+    named, rows = files(list(items_of(paths)), None, columns), []
+    if not any(file.columns.keys() & roles.keys() for file in named):
+        return paths
+    for file in named:
+        with Source.open(file) as source:
+            for cells, origin in sheet(source, roles, roles).rows():
+                held = {column.role: cell for column, cell in cells}
+                if lacking := [role for role in roles if role not in held]:
+                    raise InputError(f"the row has no {lacking[0]}; --column {lacking[0]}=HEADING names it", origin)
+                rows.append([held[role] for role in roles])
+    return rows
 
 
 @app.command(epilog="Example: knowlink train tuned --kb diseases.jsonl --corpus labelled.jsonl --minutes 10")
@@ -60,6 +81,9 @@ def train(
     settings = merged_settings(
         knowlink.train_encoder, setting, method=method, minutes=minutes, steps=steps, seed=seed, precision=precision
     )
+    from knowlink.inject.settings import check_length
+
+    check_length(settings)
     speaks = is_first_process()
     report = knowlink.train_encoder(
         out,
@@ -93,6 +117,7 @@ def embed(
     minutes: Annotated[float | None, Option(metavar="N", help="The most time to train for.")] = None,
     seed: Seed = None,
     setting: Set = None,
+    column: Column = None,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
@@ -103,9 +128,9 @@ def embed(
         knowlink.embed, setting, recipe=recipe, dimensions=dimensions, epochs=epochs, minutes=minutes, seed=seed
     )
     is_first_process()
-    reports.embedding(
-        out, knowlink.embed(out, triples, kb=kb, dev=dev, test=test, overwrite=overwrite, **settings), json
-    )
+    triples, dev, test = (_rows(each, TRIPLES, column) for each in (triples, dev, test))
+    data = {"kb": files(kb, None, column, "entities"), "dev": dev, "test": test}
+    reports.embedding(out, knowlink.embed(out, triples, overwrite=overwrite, **data, **settings), json)
 
 
 @app.command(
@@ -156,7 +181,7 @@ def pretrain(
         "kb": files(kb, None, column, "entities"),
         "index": index,
         "vectors": vectors,
-        "pairs": pairs,
+        "pairs": _rows(pairs, PAIRS, column),
         "word_vectors": word_vectors,
     }
     data |= {"dialogues": dialogues, "discourse": discourse, "relevance": relevance}
@@ -188,6 +213,7 @@ def probe(
     trained_triples: Annotated[list[str] | None, file_option("More facts to score apart. Repeatable.")] = None,
     scoring: Annotated[Literal["masked", "pll"], Option(help="pll is BEAR's own, and far slower.")] = "masked",
     limit: Annotated[int, Option(metavar="N", min=1, help="The most questions to ask.")] = 10_000,
+    column: Column = None,
     json: Json = False,
 ) -> None:
     """Measure which facts an encoder recalls, and how well it judges word similarity."""
@@ -196,11 +222,11 @@ def probe(
     figures = knowlink.probe(
         encoder,
         facts=facts,
-        kb=kb,
-        similarity=similarity,
-        templates=templates,
-        trained_pairs=trained_pairs,
-        trained_triples=trained_triples,
+        kb=files(kb, None, column, "entities"),
+        similarity=_rows(similarity, SIMILARITIES, column),
+        templates=_rows(templates, TEMPLATES, column),
+        trained_pairs=_rows(trained_pairs, PAIRS, column),
+        trained_triples=_rows(trained_triples, TRIPLES, column),
         scoring=scoring,
         limit=limit,
     )

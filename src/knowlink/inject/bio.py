@@ -31,7 +31,7 @@ def mark(tags: Array, spans: Iterable[Tagged]) -> Array:
 
 
 def best_spans(scores: Array) -> list[Tagged]:
-    """Find the spans of the best well-formed tagging, given each word's log-probabilities."""
+    """Find the spans of the best well-formed tagging, given the log-probabilities (words, tags)."""
     tags = scores.argmax(axis=1)
     inside = (tags > 0) & (tags % 2 == 0)
     if (inside & (np.append(0, tags[:-1]) != tags) & (np.append(0, tags[:-1]) != tags - 1)).any():

@@ -125,7 +125,7 @@ class Layout:
         return [each.ids for each in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
     def pieces(self, texts: Sequence[str]) -> list[Array]:
-        """Tokenise texts. A piece's row has its id, its start and end in its text, and whether it opens a word."""
+        """Tokenise texts, each as (pieces, 4): the id, the start and end in its text, and whether it opens a word."""
         return _pieces(texts, self.tokenizer.encode_batch(texts, add_special_tokens=False)) if texts else []
 
     def check_script(self, ids: Array, name: str) -> None:

@@ -4,13 +4,12 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-from filelock import FileLock, Timeout
 
 from knowlink.data import progress
 from knowlink.data.errors import InputError, KnowlinkError
@@ -24,16 +23,17 @@ from knowlink.inject.comparison.runner import RUNS, Result, Runner
 from knowlink.inject.comparison.statistics import Sample, verdict
 from knowlink.inject.recipes import Recipe
 from knowlink.inject.tasks import task_named
-from knowlink.inject.tuning.finetuning import read_splits, unused_notes
+from knowlink.inject.tuning.gold import read_splits
 from knowlink.inject.tuning.model import open_tagger
 from knowlink.inject.tuning.run import check_pairing
 from knowlink.inject.tuning.sources import Given, Sources
+from knowlink.link.store.folder import only_job
 from knowlink.train.loop import new_accelerator
 from knowlink.train.tower import quiet_transformers
 
 REPORT, TABLE, PLOT = "comparison.json", "comparison.md", "comparison.svg"
 
-_LOCK = "comparison.lock"
+_MARK = "comparison.lock"
 _MOST_SEEDS, _FEWEST_EXAMPLES = 100, 20
 
 logger = logging.getLogger(__name__)
@@ -93,7 +93,8 @@ def compare(
         runner = Runner(folder, kind, encoder, splits, sources, pretraining)
         for method in methods:
             runner.check(method.arm)
-        stack.enter_context(_holding(folder))
+        _claim(folder)
+        stack.enter_context(only_job(folder / RUNS, f"{folder}: another comparison is running here"))
         results = _run(runner, plain, methods, chosen, numbers)
         # Of notes that differ only in their figures and examples, one is enough.
         every = (note for each in results.values() for result in each for note in result.notes)
@@ -106,7 +107,7 @@ def compare(
             "seeds": list(numbers),
             "test_examples": len(splits["test"]),
             "results": [row for size in chosen for row in _rows(size, plain, methods, results)],
-            "notes": list(dict.fromkeys([*unused_notes(inputs, readers), *notes])),
+            "notes": list(dict.fromkeys([*inputs.notes(readers), *notes])),
         }
         with writing(folder / REPORT) as stream:
             stream.write(msgspec.json.format(msgspec.json.encode(report)))
@@ -125,20 +126,14 @@ def _sizes(given: int | Iterable[int] | None, total: int) -> list[int]:
     return sizes
 
 
-@contextmanager
-def _holding(folder: Path) -> Iterator[None]:
-    if folder.exists() and not (folder / _LOCK).exists() and (folder.is_file() or any(folder.iterdir())):
+def _claim(folder: Path) -> None:
+    """Mark a new or an empty folder as a comparison's."""
+    if folder.exists() and not (folder / _MARK).exists() and (folder.is_file() or any(folder.iterdir())):
         raise KnowlinkError(f"{folder}: this exists and is no comparison; choose a new or an empty folder")
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / _LOCK).touch()
+    (folder / _MARK).touch()
     # Checkpoints can give away the text that they were trained on.
     (folder / RUNS).mkdir(mode=0o700, exist_ok=True)
-    try:
-        lock = FileLock(folder / RUNS / "lock", blocking=False).acquire()
-    except Timeout:
-        raise KnowlinkError(f"{folder}: another comparison is running here") from None
-    with lock:
-        yield
 
 
 def _run(

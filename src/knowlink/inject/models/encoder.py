@@ -17,10 +17,10 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from knowlink.data.documents import Document, DocumentLike, as_document
 from knowlink.data.errors import InputError, KnowlinkError
-from knowlink.encode.export import model_folder
 from knowlink.formats.files import PathLike, items_of
 from knowlink.graph.vectors import Vectors
 from knowlink.inject.examples import NO_ENTITY, Draft, Example, Layout
+from knowlink.inject.models.folders import folder_of
 from knowlink.inject.models.fusion import Fusion
 from knowlink.inject.texts import Span, Text, disjoint
 from knowlink.train.tower import SAFELY, encode_ragged, load_encoder, loading, quiet_transformers
@@ -78,8 +78,13 @@ class KnowledgeEncoder(nn.Module):  # type: ignore[misc]
 
     @property
     def words(self) -> Tensor:
-        """The table of word embeddings."""
+        """The table of word embeddings: (vocabulary, embedding)."""
         return self.whole.get_input_embeddings().weight
+
+    @property
+    def has_relative_bias(self) -> bool:
+        """Whether the family adds `relative_bias` to its attention."""
+        return self.encoder.config.model_type == "mpnet"
 
     def forward(
         self,
@@ -162,12 +167,24 @@ class KnowledgeEncoder(nn.Module):  # type: ignore[misc]
         )
 
     def states(self, embedded: Tensor, mask: Any, types: Tensor, entities: Tensor | None, **further: Tensor) -> Tensor:
-        """Run the encoder on a padded batch of embedded words. `further` goes to it as it is."""
-        inputs = {"inputs_embeds": embedded, "token_type_ids": types}
-        if self.second is not None:
-            inputs = {"inputs_embeds": embedded + types[..., None] * self.second}
+        """Run the encoder on embedded words, (texts, length, embedding), and return (texts, length, width).
+
+        `types` and `entities` are (texts, length). `mask` and `further` go to the encoder as they are.
+        """
         with self.fusion.fusing(entities) if self.fusion and entities is not None else nullcontext():
-            return self.encoder(attention_mask=mask, **inputs, **further)[0]
+            return self.encoder(attention_mask=mask, **self.typed(embedded, types), **further)[0]
+
+    def typed(self, embedded: Tensor, types: Tensor) -> dict[str, Tensor]:
+        """Give embedded words and their types as the family's own inputs."""
+        if self.second is None:
+            return {"inputs_embeds": embedded, "token_type_ids": types}
+        return {"inputs_embeds": embedded + types[..., None] * self.second}
+
+    def relative_bias(self, positions: Tensor) -> Tensor:
+        """Return what MPNet adds to its attention at positions (texts, length): (texts, heads, length, length)."""
+        layers = self.encoder.encoder
+        buckets = layers.relative_position_bucket(positions[:, None] - positions[..., None])
+        return layers.relative_attention_bias(buckets).permute(0, 3, 1, 2)
 
     def add_markers(self, markers: Sequence[str]) -> list[int]:
         """Return the ids of some special tokens. One that is new gets a random embedding like the others'."""
@@ -193,7 +210,7 @@ class KnowledgeEncoder(nn.Module):  # type: ignore[misc]
 def from_pretrained(name: PathLike) -> KnowledgeEncoder:
     """Load the result of `pretrain`, ERNIE-THU's entity layers included, or any Hugging Face encoder."""
     with quiet_transformers():
-        return load(model_folder(str(name))).eval()
+        return load(folder_of(name)).eval()
 
 
 def load(folder: Path, scratch: bool = False, head: bool = True) -> KnowledgeEncoder:

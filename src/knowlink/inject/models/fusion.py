@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -55,34 +54,41 @@ class Fusion(nn.Module):  # type: ignore[misc]
 
     @contextmanager
     def fusing(self, entities: Tensor) -> Iterator[None]:
-        """Fuse entities into the one pass of the encoder in this block: a row for each token, negative for none."""
+        """Fuse entities into the one pass of the encoder in this block. `entities` is as for `Stream`."""
         with ExitStack() as hooks:
             if (entities >= 0).any():
-                stream = _Stream(self.vectors, entities)
-                for aggregator, (up, down) in zip(self.aggregators, self._blocks, strict=True):
-                    hooks.enter_context(up.register_forward_hook(partial(stream.enter, aggregator)))
-                    hooks.enter_context(down.register_forward_pre_hook(partial(stream.leave, aggregator)))
+                stream = Stream(self, entities)
+                for layer, (up, down) in enumerate(self._blocks):
+                    hooks.enter_context(up.register_forward_hook(lambda _, __, x, n=layer: stream.enter(n, x)))
+                    hooks.enter_context(down.register_forward_pre_hook(lambda _, x, n=layer: stream.leave(n, x[0])))
             yield
 
 
-class _Stream:
-    """The states of one pass's entities, as they go up the layers."""
+class Stream:
+    """The states of one pass's entities, as they go up the fused layers.
 
-    def __init__(self, vectors: Tensor, entities: Tensor) -> None:
-        self._aligned = (entities >= 0).nonzero(as_tuple=True)
-        self._states = vectors[entities[self._aligned]]
+    Args:
+        entities: (sequences, length): each token's row of the vectors, negative for none. There must be some.
+    """
+
+    def __init__(self, fusion: Fusion, entities: Tensor) -> None:
+        self._aggregators, self._aligned = fusion.aggregators, (entities >= 0).nonzero(as_tuple=True)
+        self._states = fusion.vectors[entities[self._aligned]]
         counts = self._aligned[0].unique_consecutive(return_counts=True)[1]
         self._slots = torch.arange(int(counts.max()), device=counts.device) < counts[:, None]
 
-    def enter(self, aggregator: _Aggregator, _module: Any, _inputs: Any, inner: Tensor) -> Tensor:
-        """Let each sequence's entities attend to one another, and add them to their tokens before the activation."""
-        padded = self._states.new_zeros(*self._slots.shape, self._states.shape[1]).index_put(
-            (self._slots,), self._states
-        )
+    def enter(self, layer: int, inner: Tensor) -> Tensor:
+        """Let each sequence's entities attend to one another, and add them to their tokens before the activation.
+
+        `inner` and the result are (sequences, length, the feed-forward block's width).
+        """
+        aggregator, blank = self._aggregators[layer], self._states.new_zeros(*self._slots.shape, self._states.shape[1])
+        padded = blank.index_put((self._slots,), self._states)
         attended = aggregator.attention(padded, padded, padded, key_padding_mask=~self._slots, need_weights=False)[0]
         self._states = aggregator.attention_norm(self._states + attended[self._slots])
         return inner.index_put(self._aligned, aggregator.inward(self._states).to(inner.dtype), accumulate=True)
 
-    def leave(self, aggregator: _Aggregator, _module: Any, inputs: tuple[Tensor]) -> None:
-        """Read the entities back out of their tokens' activations."""
-        self._states = aggregator.output_norm(self._states + aggregator.outward(inputs[0][self._aligned]))
+    def leave(self, layer: int, activated: Tensor) -> None:
+        """Read the entities back out of their tokens' activations, which are shaped like `inner`."""
+        aggregator = self._aggregators[layer]
+        self._states = aggregator.output_norm(self._states + aggregator.outward(activated[self._aligned]))

@@ -60,7 +60,7 @@ def tree_inputs(
     Args:
         model: The encoder that will read them.
         tokens: (trees, length, COLUMNS).
-        real: Which tokens are not padding.
+        real: (trees, length): which tokens are not padding.
         soft: Whether positions are the soft ones.
         masked: Whether the visible matrix applies.
     """
@@ -68,9 +68,9 @@ def tree_inputs(
     positions = tokens[..., POSITION] if soft else hard
     seen = real[:, None] & visible(tokens) if masked else real[:, None].expand(-1, real.shape[1], -1)
     mask: Any = _additive(seen)
-    if config.model_type == "mpnet":
+    if model.has_relative_bias:
         # It adds a bias by hard positions whatever it is given, so that is taken back here.
-        mask = mask + _relative_bias(model, positions) - _relative_bias(model, hard[:1])
+        mask = mask + model.relative_bias(positions) - model.relative_bias(hard[:1])
     elif config.model_type == "modernbert":
         near = (positions[:, None] - positions[..., None]).abs() <= config.sliding_window
         mask = {"full_attention": mask, "sliding_attention": _additive(seen & near)}
@@ -102,9 +102,3 @@ def check_family(model: KnowledgeEncoder) -> None:
 def _additive(seen: Tensor) -> Tensor:
     # The least float32 would turn infinite in bf16.
     return torch.where(seen[:, None], 0.0, torch.finfo(torch.bfloat16).min / 2)
-
-
-def _relative_bias(model: KnowledgeEncoder, positions: Tensor) -> Tensor:
-    layers = model.encoder.encoder
-    buckets = layers.relative_position_bucket(positions[:, None] - positions[..., None])
-    return layers.relative_attention_bias(buckets).permute(0, 3, 1, 2)

@@ -9,7 +9,7 @@ from knowlink.data.arrays import Array, offsets
 
 
 def take(rows: Tensor, places: Array) -> Tensor:
-    """Gather rows. Unlike indexing, this adds up its gradients in a fixed order."""
+    """Gather rows: (*places.shape, width). Unlike indexing, this adds up its gradients in a fixed order."""
     return functional.embedding(torch.as_tensor(places, device=rows.device), rows)
 
 
@@ -21,7 +21,7 @@ def padded(rows: Tensor, firsts: Array, counts: Array) -> tuple[Tensor, Tensor]:
 
 
 def maximum(rows: Tensor, counts: Array) -> Tensor:
-    """Take the greatest of each of some consecutive groups of rows; zero, for an empty one."""
+    """Take the greatest of each of some consecutive groups of rows: (groups, width), and zero for an empty one."""
     owners = torch.as_tensor(np.repeat(np.arange(len(counts)), counts), device=rows.device)
     empty = rows.new_zeros(len(counts), rows.shape[1])
     return empty.scatter_reduce(0, owners[:, None].expand_as(rows), rows, "amax", include_self=False)

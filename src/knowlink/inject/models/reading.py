@@ -18,7 +18,7 @@ class Reading:
     """A batch's states. Those of K-BERT's branches are never read.
 
     Args:
-        states: Those of every window's tokens, in a row.
+        states: Those of every window's tokens, in a row: (tokens, width).
         pooling: Whether a window is summed up by its `mean` or its `first` token. With `auto`, a pair is by its first:
             a mean shows little of how two texts compare.
 

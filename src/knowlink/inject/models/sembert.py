@@ -51,11 +51,19 @@ class SemBert(nn.Module):  # type: ignore[misc]
         self.pooler = nn.Linear(width + TAG_WIDTH, width + TAG_WIDTH)
 
     def forward(self, pieces: Tensor, firsts: Array, counts: Array, tags: Array, lengths: Array) -> Tensor:
-        """Return (words, width + TAG_WIDTH), given each word's pieces and tags, and how many words each text has."""
+        """Return (words, width + TAG_WIDTH).
+
+        Args:
+            pieces: (pieces, width).
+            firsts: Each word's first piece.
+            counts: How many pieces each word has.
+            tags: (words, frames).
+            lengths: How many words each text has.
+        """
         return torch.cat([self._text_side(pieces, firsts, counts), self._tag_side(tags, lengths)], 1).float()
 
     def summary(self, words: Tensor, counts: Array) -> Tensor:
-        """Sum up each example's words."""
+        """Sum up each example's words, which are so many rows each: (examples, width + TAG_WIDTH)."""
         return torch.tanh(self.pooler(maximum(words, counts)))
 
     def _text_side(self, pieces: Tensor, firsts: Array, counts: Array) -> Tensor:

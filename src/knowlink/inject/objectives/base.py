@@ -25,7 +25,12 @@ class LackingError(InputError):
 
 
 class Asked(NamedTuple):
-    """A batch's targets: for each, the states at its places side by side, its label and its extra number."""
+    """A batch's targets.
+
+    Attributes:
+        states: Those at each target's places, side by side: (targets, reads * width).
+        labels: (targets,), like `extra`.
+    """
 
     states: Tensor
     labels: Tensor
@@ -105,7 +110,7 @@ class Objective(nn.Module):  # type: ignore[misc]
         return targets
 
     def asked(self, examples: Sequence[Example], states: Tensor) -> Asked | None:
-        """Gather a batch's targets, if it has any, from the states of all its pieces in a row."""
+        """Gather a batch's targets, if it has any, from the states of all its pieces in a row: (pieces, width)."""
         starts, rows = offsets(np.array([len(each) for each in examples])), []
         for start, example in zip(starts, examples, strict=False):
             places, labels, extra, _ = example.targets[self.name]
@@ -119,7 +124,7 @@ class Objective(nn.Module):  # type: ignore[misc]
         return Asked(functional.embedding(columns[0], states).flatten(1), *columns[1:])
 
     def logits(self, asked: Asked) -> tuple[Tensor, Tensor]:
-        """Return a row of scores for each target, and the right column of each."""
+        """Return the scores, (targets, classes), and the right column of each row, (targets,)."""
         return self.head(asked.states), asked.labels
 
     def explain(self, example: Example, targets: Targets) -> Iterable[str]:
@@ -168,7 +173,7 @@ class SentenceObjective(InputObjective):
         return None if example.label is None else Targets([0], [example.label])
 
     def pooled(self, states: Tensor) -> Tensor:
-        """Pass the first tokens' states through a dense layer and tanh."""
+        """Pass the first tokens' states, (inputs, width), through a dense layer and tanh."""
         pooler = self.pooler or self.material.model.encoder.pooler
         return torch.tanh(getattr(pooler, "dense", pooler)(states))
 

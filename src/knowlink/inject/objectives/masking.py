@@ -58,7 +58,7 @@ class Masking(Objective):
         return Targets(places, example.original[places])
 
     def logits(self, asked: Asked) -> tuple[Tensor, Tensor]:
-        """Score the vocabulary."""
+        """Score the vocabulary: (targets, vocabulary)."""
         return self.material.model.word_logits(asked.states), asked.labels
 
     def explain(self, example: Example, targets: Targets) -> Iterable[str]:

@@ -42,7 +42,7 @@ class SpanBoundary(Objective):
         return Targets(around[kept], example.original[places[kept]], offsets[kept])
 
     def logits(self, asked: Asked) -> tuple[Tensor, Tensor]:
-        """Score the vocabulary."""
+        """Score the vocabulary: (targets, vocabulary)."""
         hidden = self.head(torch.cat([asked.states, self.offsets(asked.extra)], dim=1))
         return functional.linear(hidden, self.material.model.words, self.bias), asked.labels
 

@@ -1,6 +1,5 @@
 """Probe an encoder for facts and for word similarity, with what it was trained on scored apart."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
@@ -12,7 +11,6 @@ from torch.nn import functional
 from knowlink.data import progress, taught
 from knowlink.data.arrays import Array, offsets
 from knowlink.data.errors import InputError, KnowlinkError
-from knowlink.encode.export import model_folder
 from knowlink.formats import EntitySource, entities_in
 from knowlink.formats.bear import Question, read_questions
 from knowlink.formats.files import PathLike
@@ -20,11 +18,13 @@ from knowlink.formats.tables import PAIRS, SIMILARITIES, TRIPLES, Row, RowSource
 from knowlink.inject.examples import Draft, Layout
 from knowlink.inject.knowledge import Knowledge
 from knowlink.inject.models.encoder import KnowledgeEncoder, from_pretrained
+from knowlink.inject.models.folders import folder_of
 from knowlink.inject.probes import cloze
 from knowlink.inject.probes.facts import Scoring, recall
 from knowlink.inject.texts import Text
 from knowlink.link.editing import named
 from knowlink.link.pipeline import batched
+from knowlink.train.devices import best_device
 from knowlink.train.tower import pool
 
 _TERMS_AT_ONCE = 512
@@ -78,12 +78,12 @@ def probe(
     judged = np.array([row.number(2) for row in pairs])
     known = np.concatenate(
         [
-            taught.read(model_folder(os.fspath(encoder))),
+            taught.read(folder_of(encoder)),
             taught.keys("pair", ((row.cells[0], row.cells[1]) for row in rows_in(trained_pairs, PAIRS))),
             taught.keys("fact", ((row.cells[0], row.cells[2]) for row in rows_in(trained_triples, TRIPLES))),
         ]
     )
-    model = from_pretrained(encoder).to("cuda" if torch.cuda.is_available() else "cpu")
+    model = from_pretrained(encoder).to(best_device())
     if asked and not model.has_head:
         raise KnowlinkError(
             f"{encoder}: it has no masked-word head, so it cannot be asked facts; `pretrain` gives it one"
@@ -115,16 +115,15 @@ def _recall(model: KnowledgeEncoder, questions: Sequence[Question], scoring: Sco
 
 def _similarity(model: KnowledgeEncoder, pairs: Sequence[Row], judged: Array, known: Array) -> dict[str, Any]:
     """Correlate people's scores with the cosine of two words, each encoded alone and averaged over its tokens."""
-    layout, terms, parts = (
-        Layout(model.tokenizer, model.positions),
-        [term for row in pairs for term in row.cells[:2]],
-        [],
-    )
-    for batch in batched(progress.tracked(terms, "Encoding words", len(terms)), lambda _: 1, _TERMS_AT_ONCE):
+    terms = [term for row in pairs for term in row.cells[:2]]
+    distinct, which = np.unique(terms, return_inverse=True)
+    layout, parts = Layout(model.tokenizer, model.positions), []
+    tracked = progress.tracked(distinct.tolist(), "Encoding words", len(distinct))
+    for batch in batched(tracked, lambda _: 1, _TERMS_AT_ONCE):
         examples = layout.examples([Draft([Text(term)]) for term in batch], np.random.default_rng(0))
         lengths = np.array([len(each) for each in examples])
         parts.append(pool(model.encode(examples), offsets(lengths)[:-1], lengths))
-    vectors = torch.cat(parts)
+    vectors = torch.cat(parts)[which]
     cosines = functional.cosine_similarity(vectors[0::2], vectors[1::2]).cpu().numpy()
 
     def figures(rows: Array) -> dict[str, Any]:

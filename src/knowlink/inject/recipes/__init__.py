@@ -13,7 +13,7 @@ from knowlink.formats.files import PathLike, decode, display_name, reading
 from knowlink.inject.objectives import OBJECTIVES
 from knowlink.inject.objectives.base import Objective
 from knowlink.inject.objectives.masking import Masking
-from knowlink.inject.settings import Settings
+from knowlink.inject.settings import Settings, check_length
 from knowlink.train.settings import checked
 
 Named = str | type[Objective]
@@ -106,7 +106,8 @@ class Recipe:
                 options[name] |= {option: value} if dot else value
             else:
                 raise InputError(f"{name} is an objective; set one of its options, as {name}.OPTION")
-        if "minutes" in given and "steps" not in given:
+        check_length(given)
+        if given.keys() & {"minutes", "epochs"} and "steps" not in given:
             own.pop("steps", None)
         parsed = {name: checked(each, self.objectives[name].Options, f"{name}.") for name, each in options.items()}
         return checked(own, Settings), parsed

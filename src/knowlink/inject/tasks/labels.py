@@ -37,6 +37,7 @@ class _Labelling(Task):
         return nn.Linear(width * (1 if self.first else 1 + len(self.markers)), len(self.labels))
 
     def logits(self, reading: Reading) -> Tensor:
+        """Return (items, labels)."""
         spans = () if self.first else zip(*(item.marked for item in reading.items), strict=True)
         return self.head(
             torch.cat([reading.summary, *(pool(reading.words, *reading.ranges(each)) for each in spans)], 1)

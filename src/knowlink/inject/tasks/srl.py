@@ -39,7 +39,12 @@ class _Head(nn.Module):  # type: ignore[misc]
         self.gru, self.tags = BiGru(_WIDTH, _WIDTH), nn.Linear(2 * _WIDTH, tags)
 
     def forward(self, words: Tensor, scopes: Array) -> Tensor:
-        """Score the tags of each scope's words. A scope is a row of: the predicate, the first word, their count."""
+        """Score the tags of each scope's words: (all the scopes' words, tags).
+
+        Args:
+            words: (words, width).
+            scopes: (scopes, 3): the predicate, the first word, and how many there are.
+        """
         predicates, firsts, counts = scopes.T
         owners, members = expand(firsts, counts)
         distances = np.clip(members - predicates[owners], -_FARTHEST_DISTANCE, _FARTHEST_DISTANCE)

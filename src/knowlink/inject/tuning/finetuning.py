@@ -3,21 +3,21 @@
 import logging
 import os
 import time
-from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from knowlink.data import progress, taught
-from knowlink.data.documents import Document, is_english
+from knowlink.data.documents import is_english
 from knowlink.encode import export
 from knowlink.formats import DocumentSource, EntitySource
 from knowlink.formats.files import PathLike
 from knowlink.formats.tables import RowSource
 from knowlink.inject.models.encoder import TASK
+from knowlink.inject.models.folders import folder_of
 from knowlink.inject.tasks import task_named
-from knowlink.inject.tasks.base import Task
-from knowlink.inject.tuning.model import TaskModel, checked_gold, open_tagger
+from knowlink.inject.tuning.gold import read_splits
+from knowlink.inject.tuning.model import TaskModel, open_tagger
 from knowlink.inject.tuning.run import Run, check_pairing, identity
 from knowlink.inject.tuning.settings import Settings
 from knowlink.inject.tuning.sources import Given, Sources
@@ -69,12 +69,12 @@ def finetune(
     kind, chosen = task_named(task), Settings.parse(settings | {"inject": inject})
     check_pairing(kind, inject)
     output.check_target(target, TASK, overwrite)
-    splits, folder = read_splits(kind, train, dev, test), export.model_folder(os.fspath(encoder))
+    splits, folder = read_splits(kind, train, dev, test), folder_of(encoder)
     with ExitStack() as stack:
         stack.enter_context(quiet_transformers())
         sources = stack.enter_context(Sources(Given(kb, index, vectors, relations, open_tagger(roles))))
         run = Run(kind, folder, splits, sources, chosen)
-        run.notes += unused_notes(sources.given, [inject])
+        run.notes += sources.given.notes([inject])
         said = _say(run.notes)
         if accelerator.is_main_process:
             without_test = {name: each for name, each in splits.items() if name != "test"}
@@ -98,19 +98,6 @@ def finetune(
             output.write_report(draft / output.RESULT / output.REPORT, report, started)
     accelerator.wait_for_everyone()
     return report
-
-
-def read_splits(
-    task: type[Task], train: DocumentSource, dev: DocumentSource | None, test: DocumentSource | None
-) -> dict[str, list[Document]]:
-    """Read and check the splits that are given."""
-    given = {"train": train, "dev": dev, "test": test}
-    return {name: checked_gold(task, each, name == "train") for name, each in given.items() if each is not None}
-
-
-def unused_notes(given: Given, injections: Iterable[str | None]) -> list[str]:
-    """Say which inputs are not read."""
-    return [f"--{name} is not used: it is for an --inject that this run lacks" for name in given.unused(injections)]
 
 
 def _say(notes: list[str]) -> int:

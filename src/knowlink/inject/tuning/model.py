@@ -4,9 +4,8 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
-import msgspec
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
@@ -24,38 +23,28 @@ from knowlink.formats.tasks import as_example, examples_in
 from knowlink.inject.examples import NO_ENTITY
 from knowlink.inject.items import ENTITY, ID, TYPE, Item
 from knowlink.inject.models import kbert
-from knowlink.inject.models.encoder import TASK, TASK_WEIGHTS, KnowledgeEncoder, load
+from knowlink.inject.models.encoder import TASK_WEIGHTS, KnowledgeEncoder, load
+from knowlink.inject.models.int8 import Int8Encoder, can_quantise
 from knowlink.inject.models.reading import Reading
 from knowlink.inject.models.sembert import TAG_WIDTH, SemBert
 from knowlink.inject.tasks import metrics, task_named
-from knowlink.inject.tasks.base import Label, Task
+from knowlink.inject.tasks.base import Label
+from knowlink.inject.tuning.gold import checked_gold, scores
+from knowlink.inject.tuning.manifest import FORMAT, Manifest
 from knowlink.inject.tuning.preparer import Preparer
-from knowlink.inject.tuning.settings import Settings
 from knowlink.inject.tuning.sources import ROLES, Given, Saved
-from knowlink.link.editing import named
 from knowlink.link.pipeline import batched
+from knowlink.train.devices import best_device
 from knowlink.train.tower import SeenWords, encode_ragged, loading, quiet_transformers
 
-FORMAT = 1
+Precision = Literal["auto", "fp32"]
 
 _KNOWLEDGE = "knowledge"
-_TOKENS_AT_ONCE = {"cpu": 2048, "cuda": 32768}
+_TOKENS_AT_ONCE = {"cpu": 2048, "int8": 8192, "cuda": 32768}
 # Of more than so many times that, training keeps no activations, and computes them again.
 _MOST_KEPT = 4
 
 logger = logging.getLogger(__name__)
-
-
-class _Manifest(msgspec.Struct):
-    format: int
-    task: str
-    labels: list[Label]
-    settings: Settings
-    roles: list[str]
-    index: str | None
-    has_names: bool
-    has_tagger: bool
-    files: list[str]
 
 
 class TaskModel(nn.Module):  # type: ignore[misc]
@@ -69,17 +58,32 @@ class TaskModel(nn.Module):  # type: ignore[misc]
             self.sembert = SemBert(encoder.width, len(preparer.roles), settings.frames, settings.tag_reader == "gru")
         width = encoder.width + (TAG_WIDTH if self.sembert else 0)
         self.task = preparer.task(labels, width, settings.pooling == "first")
+        self._int8: Int8Encoder | None = None
+        self._tree_inputs = None
+        if settings.inject == "kbert":
+            soft, masked = settings.soft_positions, settings.visible_matrix
+            self._tree_inputs = partial(kbert.tree_inputs, encoder, soft=soft, masked=masked)
 
     @classmethod
-    def open(cls, path: PathLike, *, index: Any = None, roles: "PathLike | TaskModel | None" = None) -> Self:
+    def open(
+        cls,
+        path: PathLike,
+        *,
+        index: Any = None,
+        roles: "PathLike | TaskModel | None" = None,
+        precision: Precision = "auto",
+    ) -> Self:
         """Load a model, onto a GPU if there is one.
 
         Args:
             path: The folder that `finetune` wrote.
             index: A `Linker` or its folder, to find mentions with instead of what the model was trained with.
             roles: For SemBERT, a role tagger to use instead of its own.
+            precision: `auto` is int8 on a CPU, for the families that allow it. `fp32` is exactly what was trained.
         """
-        manifest = _read_manifest(folder := Path(path).expanduser())
+        if precision not in get_args(Precision):
+            raise InputError(f"precision cannot be {precision!r}: choose from {', '.join(get_args(Precision))}")
+        manifest = Manifest.read(folder := Path(path).expanduser())
         inject = manifest.settings.inject
         for name in Given(index=index, roles=roles).unused([inject]):
             raise InputError(f"this model has no use for --{name}", str(folder))
@@ -96,7 +100,10 @@ class TaskModel(nn.Module):  # type: ignore[misc]
         with loading(folder):
             model.load_state_dict(encoder.state_dict(prefix="encoder.") | load_file(folder / TASK_WEIGHTS))
         model.path = folder
-        return model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
+        model.to(device := best_device()).eval()
+        if precision == "auto" and device == "cpu" and can_quantise(encoder):
+            model._int8 = Int8Encoder(encoder, model._tree_inputs)
+        return model
 
     def predict(self, example: DocumentLike) -> Document:
         """Answer a document, its JSON object or a bare text."""
@@ -138,6 +145,8 @@ class TaskModel(nn.Module):  # type: ignore[misc]
     def read(self, items: Sequence[Item], changes: SeenWords | None = None) -> Reading:
         """Encode a batch. While training, `changes` are added to the words."""
         windows, limit = [each for item in items for each in item.windows], self._tokens_at_once
+        if self._int8 and not torch.is_grad_enabled():
+            return Reading(items, self._int8(windows), self.sembert, self.settings.pooling)
         encode = partial(self._encode, changes=changes)
         if torch.is_grad_enabled() and sum(map(len, windows)) > _MOST_KEPT * limit:
             encode = partial(checkpoint, encode, use_reentrant=False)
@@ -173,22 +182,21 @@ class TaskModel(nn.Module):  # type: ignore[misc]
         has = links and bool(sources.names), inject == "sembert" and bool(sources.tagger)
         files = sorted(each.relative_to(folder).as_posix() for each in folder.rglob("*") if each.is_file())
         roles = list(self.preparer.roles)
-        manifest = _Manifest(FORMAT, self.task.name, self.task.labels, self.settings, roles, index, *has, files)
-        (folder / TASK).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
+        Manifest(FORMAT, self.task.name, self.task.labels, self.settings, roles, index, *has, files).write(folder)
 
     @property
     def _tokens_at_once(self) -> int:
-        return _TOKENS_AT_ONCE[self.encoder.words.device.type]
+        return _TOKENS_AT_ONCE["int8" if self._int8 else self.encoder.words.device.type]
 
     def _encode(self, windows: list[Array], changes: SeenWords | None) -> Tensor:
-        encoder, settings = self.encoder, self.settings
+        """Return the states of the windows' tokens in a row: (tokens, width)."""
+        encoder = self.encoder
         tokens = torch.as_tensor(np.concatenate(windows), device=encoder.words.device).long()
         embedded = encoder.whole.get_input_embeddings()(tokens[:, ID]) + (changes(tokens[:, ID]) if changes else 0)
 
         def encode(places: Tensor, real: Tensor) -> Tensor:
-            own, mask, further = tokens[places], real.long(), dict[str, Tensor]()
-            if settings.inject == "kbert":
-                mask, further = kbert.tree_inputs(encoder, own, real, settings.soft_positions, settings.visible_matrix)
+            own = tokens[places]
+            mask, further = self._tree_inputs(own, real) if self._tree_inputs else (real.long(), {})
             entities = own[..., ENTITY].masked_fill(~real, NO_ENTITY)
             return encoder.states(functional.embedding(places, embedded), mask, own[..., TYPE], entities, **further)
 
@@ -196,13 +204,19 @@ class TaskModel(nn.Module):  # type: ignore[misc]
 
 
 def predict(
-    model: PathLike, examples: DocumentSource, *, index: Any = None, roles: Any = None, format: str | None = None
+    model: PathLike,
+    examples: DocumentSource,
+    *,
+    index: Any = None,
+    roles: Any = None,
+    precision: Precision = "auto",
+    format: str | None = None,
 ) -> Iterator[Document]:
     """Stream a fine-tuned model's answers to a file, or to any mix of files, documents and JSON objects.
 
-    `index` and `roles` are those of `TaskModel.open`. By default `format` follows from each file.
+    `index`, `roles` and `precision` are those of `TaskModel.open`. By default `format` follows from each file.
     """
-    opened = TaskModel.open(model, index=index, roles=roles)
+    opened = TaskModel.open(model, index=index, roles=roles, precision=precision)
 
     def answers() -> Iterator[Document]:
         with opened:
@@ -217,41 +231,3 @@ def open_tagger(roles: PathLike | TaskModel | None) -> TaskModel | None:
     if tagger and tagger.task.name != "srl":
         raise InputError(f"--roles needs a model for the task srl, not {tagger.task.name}", str(tagger.path))
     return tagger
-
-
-def checked_gold(task: type[Task], source: DocumentSource, trained_on: bool = False) -> list[Document]:
-    """Read labelled examples. Only those that are `trained_on` may be knowlink's own answers."""
-    documents = list(progress.tracked(examples_in(source), "Reading examples"))
-    if not documents:
-        raise InputError("there are no examples", named(source))
-    for document in documents:
-        task.case(document)
-        task.gold(document)
-        if not trained_on and task.is_predicted(document):
-            raise document.error("its answer is knowlink's own, which cannot be scored against")
-    return documents
-
-
-def scores(items: Sequence[Item], tallies: Sequence[metrics.Tally]) -> dict[str, Any]:
-    """Sum up scored items."""
-    return {"examples": len(items), "with_knowledge": informed_share(items)} | metrics.figures(tallies)
-
-
-def informed_share(items: Sequence[Item]) -> float:
-    """Return the percentage that received any knowledge."""
-    return round(100 * sum(item.informed for item in items) / len(items), 2)
-
-
-def _read_manifest(folder: Path) -> _Manifest:
-    if not (folder / TASK).is_file():
-        raise KnowlinkError(f"{folder}: this holds no fine-tuned model; make one with `knowlink finetune`")
-    with loading(folder / TASK):
-        record = msgspec.json.decode((folder / TASK).read_bytes(), type=dict)
-    if record.get("format") != FORMAT:
-        raise KnowlinkError(f"{folder}: task format {record.get('format')} needs a newer knowlink")
-    with loading(folder / TASK):
-        manifest = msgspec.convert(record, _Manifest)
-    # Without some of them, transformers would still load a model: a useless one.
-    if missing := [name for name in manifest.files if not (folder / name).is_file()]:
-        raise KnowlinkError(f"{folder}: the model is damaged: it lacks {', '.join(missing)}")
-    return manifest

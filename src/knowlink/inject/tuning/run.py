@@ -22,8 +22,9 @@ from knowlink.inject.models.encoder import KnowledgeEncoder, load
 from knowlink.inject.tasks.base import Task, name_of
 from knowlink.inject.tasks.metrics import Tally
 from knowlink.inject.tuning.facts import dealt_anew
+from knowlink.inject.tuning.gold import informed_share, scores
 from knowlink.inject.tuning.lesson import Finetuning
-from knowlink.inject.tuning.model import TaskModel, informed_share, scores
+from knowlink.inject.tuning.model import TaskModel
 from knowlink.inject.tuning.preparer import Preparer
 from knowlink.inject.tuning.settings import Settings
 from knowlink.inject.tuning.sources import Sources

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from msgspec import Meta
 
 from knowlink.data.errors import InputError
-from knowlink.inject.settings import Chance
+from knowlink.inject.settings import Chance, check_length
 from knowlink.train.settings import Positive, Schedule, checked
 
 Injection = Literal["kbert", "ernie-thu", "sembert"]
@@ -69,6 +69,7 @@ class Settings(Schedule, kw_only=True):
         for name in sorted(given.keys() - given_to(inject, given).keys()):
             owners = " or ".join(each for each in _OWN if name in _OWN[each])
             raise InputError(f"the setting {name!r} is for --inject {owners}")
+        check_length(given)
         settings = checked(given, cls)
         if not set(settings.facts.replace(" ", "").split(",")) <= set(_KINDS):
             raise InputError(f"facts cannot be {settings.facts!r}: choose from {', '.join(_KINDS)}, joined by commas")

@@ -63,6 +63,10 @@ class Given(NamedTuple):
         used = set().union(*(_USES.get(each or "", ()) for each in injections))
         return [name for name, value in self._asdict().items() if value is not None and name not in used]
 
+    def notes(self, injections: Iterable[str | None]) -> list[str]:
+        """Say which inputs are not read."""
+        return [f"--{name} is not used: it is for an --inject that this run lacks" for name in self.unused(injections)]
+
 
 class Sources(ExitStack):
     """Reads each input when it is first needed. To `remember` is for runs that prepare the same examples again."""
@@ -112,12 +116,9 @@ class Sources(ExitStack):
     def mentions(self, texts: Sequence[Document], least: float, blind: bool) -> list[list[Span]]:
         """Find each text's mentions: those that it gives, or else the index's, or else plain matches of names."""
         if not self.linker and not self.names:
-            for text in texts:
-                if text.mentions is None or (
-                    text.mentions and not any(each.ids or each.is_gold for each in text.mentions)
-                ):
-                    lacks = "its mentions are the answer" if blind else "it has no linked mentions"
-                    raise text.error(f"{lacks}, and there is no --index or --kb to find some with")
+            for text in filter(_needs_linking, texts):
+                lacks = "its mentions are the answer" if blind else "it has no linked mentions"
+                raise text.error(f"{lacks}, and there is no --index or --kb to find some with")
         finder = Finder(Knowledge(()), self.names, self.linker, least)
         return self._remembered(lambda new: finder.mentions(new, blind), texts, least, blind)
 
@@ -161,6 +162,10 @@ class Sources(ExitStack):
         new = {key: text for key, text in zip(keys, texts, strict=True) if key not in memory}
         memory.update(zip(new, find(list(new.values())), strict=True))
         return [memory[key] for key in keys]
+
+
+def _needs_linking(text: Document) -> bool:
+    return text.mentions is None or (bool(text.mentions) and not any(m.ids or m.is_gold for m in text.mentions))
 
 
 class Saved(Sources):
