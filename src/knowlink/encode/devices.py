@@ -1,5 +1,8 @@
 """Open an ONNX graph on the processor or a GPU."""
 
+import sys
+from contextlib import redirect_stdout
+from functools import cache
 from typing import Literal, get_args
 
 import onnxruntime
@@ -9,6 +12,7 @@ from knowlink.data.errors import KnowlinkError
 Device = Literal["cpu", "cuda"]
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_UNUSABLE = "ONNX Runtime cannot use the GPU; are its driver and CUDA's libraries installed?"
 
 
 def check_device(device: Device) -> None:
@@ -27,9 +31,21 @@ def open_session(graph: str | bytes, device: Device = "cpu") -> onnxruntime.Infe
     options.log_severity_level = 3
     if device == "cpu":
         return onnxruntime.InferenceSession(graph, options, providers=[_CPU])
-    onnxruntime.preload_dlls()
-    session = onnxruntime.InferenceSession(graph, options, providers=[(_CUDA, {"use_tf32": 0}), _CPU])
-    # It falls back to the processor with no more than a warning.
+    _load_cuda()
+    # With its fallback, a GPU that fails would hand the work to the processor, and say so among the answers.
+    providers = [(_CUDA, {"use_tf32": 0}), _CPU]
+    try:
+        session = onnxruntime.InferenceSession(graph, options, providers=providers, enable_fallback=False)
+    except RuntimeError as error:
+        raise KnowlinkError(f"{_UNUSABLE} ({' '.join(str(error).split())})") from None
+    # A missing library gives no more than a warning.
     if _CUDA not in session.get_providers():
-        raise KnowlinkError("ONNX Runtime cannot use the GPU; are its driver and CUDA's libraries installed?")
+        raise KnowlinkError(_UNUSABLE)
     return session
+
+
+@cache
+def _load_cuda() -> None:
+    """Load the CUDA libraries that pip installed. ONNX Runtime prints what is missing, and stdout is for answers."""
+    with redirect_stdout(sys.stderr):
+        onnxruntime.preload_dlls()
