@@ -1,5 +1,6 @@
 import pytest
 import torch
+from land import FAMILIES
 from problems import INJECTIONS
 
 from knowlink import InputError, TaskModel
@@ -22,8 +23,10 @@ def lively(model):
 
 
 @pytest.mark.parametrize("inject", INJECTIONS[:3])
-def test_states_are_torchs_and_do_not_depend_on_the_batch(untrained, problems, encoder, inject):
-    model, prepare = untrained("qa", encoder, **problems.knowledge(inject))
+@pytest.mark.parametrize("family", [*FAMILIES, "Camembert"])
+def test_states_are_torchs_and_do_not_depend_on_the_batch(untrained, problems, model_of, family, inject, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    model, prepare = untrained("qa", model_of(family), **problems.knowledge(inject))
     lively(model)
     windows = [window for item in prepare(*problems.splits("qa")[1][:40]) for window in item.windows]
     assert can_quantise(model.encoder) and len(set(map(len, windows))) < len(windows) / 2

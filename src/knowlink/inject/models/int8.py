@@ -95,14 +95,15 @@ class Int8Encoder:
     @torch.no_grad()  # type: ignore[untyped-decorator]
     def _run(self, inputs: tuple[dict[str, Array], Tensor]) -> Array:
         (values, entities), fusion = inputs, self._model.fusion
-        stream = Stream(fusion, entities) if fusion and (entities >= 0).any() else None
+        # Each window has a stream of its own, since in one together they would be padded.
+        streams = {n: Stream(fusion, own[None]) for n, own in enumerate(entities) if own.max() >= 0} if fusion else {}
         self._parts[0].run(values)
         for layer, (part, (inner, activated)) in enumerate(zip(self._parts[1:], self._fused, strict=True)):
-            if stream:
-                values[inner] = stream.enter(layer, torch.as_tensor(values[inner])).numpy()
+            for n, stream in streams.items():
+                values[inner][n] = stream.enter(layer, torch.as_tensor(values[inner][n, None]))[0].numpy()
             part.run(values)
-            if stream:
-                stream.leave(layer, torch.as_tensor(values[activated]))
+            for n, stream in streams.items():
+                stream.leave(layer, torch.as_tensor(values[activated][n, None]))
         return values["hidden"]
 
 
@@ -177,13 +178,10 @@ def _outliers(model: KnowledgeEncoder, norms: Sequence[nn.Module]) -> list[Array
 
 
 def _passes(windows: Sequence[Array]) -> Iterator[list[int]]:
-    """Group windows of one length, the longest first. One with entities goes alone: they would be padded."""
+    """Group windows of one length, the longest first."""
     by_length = defaultdict(list)
     for number, window in enumerate(windows):
-        if window[:, ENTITY].max() >= 0:
-            yield [number]
-        else:
-            by_length[len(window)].append(number)
+        by_length[len(window)].append(number)
     for length, members in sorted(by_length.items(), reverse=True):
         size = max(1, _TOKENS_A_PASS // length)
         yield from (members[first : first + size] for first in range(0, len(members), size))
