@@ -132,7 +132,11 @@ def medcat(labelled: list[dict]) -> Callable[[], Link]:
 
 def int8_model(english: bool) -> Any:
     """Load knowlink's default encoder in sentence-transformers, on ONNX Runtime in int8."""
+    import torch
     from sentence_transformers import SentenceTransformer, export_dynamic_quantized_onnx_model
+
+    # torch only pools, and its idle threads would spin on ONNX Runtime's cores.
+    torch.set_num_threads(1)
 
     name = "all-MiniLM-L6-v2" if english else "paraphrase-multilingual-MiniLM-L12-v2"
     if not (folder := KEPT.with_name(f"int8-{name}")).exists():

@@ -1,7 +1,7 @@
 """The commands that need the `train` extra, each a thin call of one function."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -29,30 +29,9 @@ from knowlink.cli.options import (
     is_first_process,
     merged_settings,
 )
-from knowlink.data.errors import InputError
 from knowlink.formats.detection import by_name
-from knowlink.formats.files import items_of
-from knowlink.formats.headings import Role, sheet
-from knowlink.formats.source import Source
-from knowlink.formats.tables import PAIRS, SIMILARITIES, TEMPLATES, TRIPLES, Table
 
 app = typer.Typer(rich_markup_mode=None)
-
-
-def _rows(paths: str | list[str] | None, table: Table, columns: list[str] | None) -> Any:
-    """Read tables by `--column`, if it names any of theirs."""
-    roles = {headings.split()[0]: Role(headings) for headings in table.columns}
-    named, rows = files(list(items_of(paths)), None, columns), []
-    if not any(file.columns.keys() & roles.keys() for file in named):
-        return paths
-    for file in named:
-        with Source.open(file) as source:
-            for cells, origin in sheet(source, roles, roles).rows():
-                held = {column.role: cell for column, cell in cells}
-                if lacking := [role for role in roles if role not in held]:
-                    raise InputError(f"the row has no {lacking[0]}; --column {lacking[0]}=HEADING names it", origin)
-                rows.append([held[role] for role in roles])
-    return rows
 
 
 @app.command(epilog="Example: knowlink train tuned --kb diseases.jsonl --corpus labelled.jsonl --minutes 10")
@@ -81,9 +60,6 @@ def train(
     settings = merged_settings(
         knowlink.train_encoder, setting, method=method, minutes=minutes, steps=steps, seed=seed, precision=precision
     )
-    from knowlink.inject.settings import check_length
-
-    check_length(settings)
     speaks = is_first_process()
     report = knowlink.train_encoder(
         out,
@@ -128,7 +104,7 @@ def embed(
         knowlink.embed, setting, recipe=recipe, dimensions=dimensions, epochs=epochs, minutes=minutes, seed=seed
     )
     is_first_process()
-    triples, dev, test = (_rows(each, TRIPLES, column) for each in (triples, dev, test))
+    triples, dev, test = (files(each, None, column) for each in (triples, dev, test))
     data = {"kb": files(kb, None, column, "entities"), "dev": dev, "test": test}
     reports.embedding(out, knowlink.embed(out, triples, overwrite=overwrite, **data, **settings), json)
 
@@ -181,7 +157,7 @@ def pretrain(
         "kb": files(kb, None, column, "entities"),
         "index": index,
         "vectors": vectors,
-        "pairs": _rows(pairs, PAIRS, column),
+        "pairs": files(pairs, None, column),
         "word_vectors": word_vectors,
     }
     data |= {"dialogues": dialogues, "discourse": discourse, "relevance": relevance}
@@ -223,10 +199,10 @@ def probe(
         encoder,
         facts=facts,
         kb=files(kb, None, column, "entities"),
-        similarity=_rows(similarity, SIMILARITIES, column),
-        templates=_rows(templates, TEMPLATES, column),
-        trained_pairs=_rows(trained_pairs, PAIRS, column),
-        trained_triples=_rows(trained_triples, TRIPLES, column),
+        similarity=files(similarity, None, column),
+        templates=files(templates, None, column),
+        trained_pairs=files(trained_pairs, None, column),
+        trained_triples=files(trained_triples, None, column),
         scoring=scoring,
         limit=limit,
     )

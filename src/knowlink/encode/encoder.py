@@ -17,6 +17,7 @@ from knowlink.data.errors import KnowlinkError
 from knowlink.encode.devices import Device, check_device, open_session
 from knowlink.encode.layout import Excerpt, MarkedLayout, Tokens, covering, cut, open_tokenizer
 from knowlink.encode.manifest import ENTITY_GRAPH, GRAPH, HEADS, SEEN, STATIC, TOKENIZER, Manifest
+from knowlink.encode.passes import TOKENS_A_PASS, passes_of
 from knowlink.encode.static import StaticVectors
 from knowlink.encode.tags import likely_spans
 from knowlink.encode.vectors import to_codes
@@ -27,7 +28,6 @@ Keep = Callable[[list[int], Array], None]
 
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-_TOKENS_A_PASS = {"cpu": 384, "cuda": 32_768}
 _TEXTS_AT_ONCE = 8192
 _LEAST_REFERENCE_COSINE = 0.9
 
@@ -55,7 +55,7 @@ class Encoder:
 
     def __init__(self, folder: Path, device: Device = "cpu", threads: int = THREADS) -> None:
         check_device(device)
-        self._tokens_a_pass = _TOKENS_A_PASS[device]
+        self._tokens_a_pass = TOKENS_A_PASS[device]
         self.manifest = manifest = Manifest.read(folder)
         try:
             self.tokenizer = open_tokenizer(folder / TOKENIZER)
@@ -192,19 +192,8 @@ class Encoder:
         keep: Keep,
         advance: progress.Advance,
     ) -> None:
-        """Pass texts of equal length together: nothing is padded, so no time is wasted and no mask is needed."""
         inputs = {"input_ids": tokens} | ({"types": types} if types else {})
-        by_length = defaultdict(list)
-        for number, ids in enumerate(tokens):
-            if ids:
-                by_length[len(ids)].append(number)
-        passes = [
-            members[first : first + size]
-            for length, members in by_length.items()
-            for size in [max(1, self._tokens_a_pass // length)]
-            for first in range(0, len(members), size)
-        ]
-        passes.sort(key=lambda members: -len(members) * len(tokens[members[0]]))
+        passes = passes_of(map(len, tokens), self._tokens_a_pass)
 
         def run(members: list[int]) -> int:
             feed = {name: np.array([rows[member] for member in members], np.int64) for name, rows in inputs.items()}

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import shutil
 import tempfile
 from hashlib import blake2b
@@ -26,6 +27,8 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 ENGLISH_ONLY = "knowlink_english_only"
 
 _MODEL_FILES = ["*config.json", "model*.safetensors*", "*token*.json", "vocab.*", "merges.txt", "*.model"]
+# A tokenizer is made from one of these sets of files.
+_VOCABULARIES = [[TOKENIZER], ["vocab.txt"], ["vocab.json", "merges.txt"], ["sentencepiece.bpe.model"], ["spm.model"]]
 _REFERENCE_TEXTS = ["chronic kidney disease", "The harbour of Lisbon, in 1755."]
 _MAX_TOKENS = {"name": 64, "window": 512, "description": 96}
 
@@ -68,8 +71,9 @@ def install_encoder(name: str, destination: Path, layers: int | None = None) -> 
         shutil.copyfile(source / file, destination / file)
 
 
-def model_folder(name: str, weights: bool = True) -> Path:
+def model_folder(encoder: str | os.PathLike[str], weights: bool = True) -> Path:
     """Return the folder of a Hugging Face model, downloading it if need be."""
+    name = os.fspath(encoder)
     model = Path(name) if Path(name).is_dir() else _downloaded(name)
     if not (model / "config.json").is_file() or (weights and not any(model.glob("*.safetensors"))):
         raise KnowlinkError(f"encoder {name!r} is no Hugging Face model with config.json and safetensors weights")
@@ -80,9 +84,11 @@ def _downloaded(name: str) -> Path:
     if name.startswith((".", "/", "~")):
         raise KnowlinkError(f"encoder {name!r} is no folder")
     try:
-        cached = [try_to_load_from_cache(name, file) for file in ("config.json", "model.safetensors", TOKENIZER)]
-        if all(isinstance(file, str) for file in cached):
-            return Path(str(cached[0])).parent
+        # The hub is asked only if the cache lacks some of the model.
+        if isinstance(config := try_to_load_from_cache(name, "config.json"), str):
+            held = {file.name for file in Path(config).parent.iterdir()}
+            if "model.safetensors" in held and any(map(held.issuperset, _VOCABULARIES)):
+                return Path(config).parent
         return Path(snapshot_download(name, allow_patterns=_MODEL_FILES, ignore_patterns="*/*"))
     except Exception as error:  # The hub raises its own errors, its HTTP client's and ValueError.
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from knowlink.data.errors import InputError
 from knowlink.formats.files import PathLike, is_path, items_of
 from knowlink.formats.grid import Cells, grid
+from knowlink.formats.headings import Role, sheet
 from knowlink.formats.source import Source
 
 RowSource = PathLike | Sequence[PathLike | Sequence[Any]]
@@ -66,7 +67,19 @@ def rows_of(source: Source, table: Table) -> Iterator[Row]:
         raise InputError(
             f"this looks like JSON; expected {table.wanted}, separated by tabs or commas", f"{source.name}:1"
         )
+    roles = {headings.split()[0]: Role(headings) for headings in table.columns}
+    if source.file.columns.keys() & roles.keys():
+        return _named_rows(source, roles)
     return table_rows(grid(source, "\t;,| "), table, source.name)
+
+
+def _named_rows(source: Source, roles: dict[str, Role]) -> Iterator[Row]:
+    """Read a table of which the user has named some columns."""
+    for cells, origin in sheet(source, roles, roles).rows():
+        held = {column.role: cell.strip() for column, cell in cells}
+        if lacking := [role for role in roles if not held.get(role)]:
+            raise InputError(f"the row has no {lacking[0]}; --column {lacking[0]}=HEADING names it", origin)
+        yield Row(tuple(held[role] for role in roles), origin)
 
 
 def table_rows(rows: Iterable[Cells], table: Table, name: str) -> Iterator[Row]:

@@ -13,6 +13,7 @@ import numpy as np
 from knowlink.data import progress
 from knowlink.data.arrays import Array
 from knowlink.data.ids import Ids
+from knowlink.encode.export import model_folder
 from knowlink.formats import DocumentSource, EntitySource, documents_in, entities_in
 from knowlink.formats.examples import RecordSource
 from knowlink.formats.files import PathLike, is_path
@@ -22,7 +23,6 @@ from knowlink.inject.examples import Layout
 from knowlink.inject.knowledge import Knowledge
 from knowlink.inject.mentions import Finder, Names, ShuffledFinder
 from knowlink.inject.models.encoder import KnowledgeEncoder, load
-from knowlink.inject.models.folders import folder_of
 from knowlink.inject.phrases import Phrases
 from knowlink.inject.settings import Settings
 from knowlink.link.editing import named
@@ -80,7 +80,7 @@ class Material:
 
 def gather(encoder: str, inputs: Inputs, uses: Set[str], settings: Settings, characters: float) -> Material:
     """Load the model, and read the inputs that the objectives have a use for: of the corpus, so many characters."""
-    folder = folder_of(encoder, weights=not settings.from_scratch)
+    folder = model_folder(encoder, weights=not settings.from_scratch)
     uses = {"corpus", *uses, *(("kb", "index") if uses & {"mentions", "kb"} else ())}
     unused = [name for name, value in inputs._asdict().items() if value is not None and name not in uses]
     notes = [f"no objective of this run uses --{name.replace('_', '-')}" for name in unused]

@@ -1,24 +1,15 @@
 """What a pre-training run can be told."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
-from knowlink.data.errors import InputError
 from knowlink.train.settings import Positive, Schedule
 
 MOST_STEPS = 10**7
 
 Share = Annotated[float, Meta(gt=0, le=1)]
 Chance = Annotated[float, Meta(ge=0, le=1)]
-
-
-def check_length(given: Mapping[str, Any]) -> None:
-    """Refuse a length that the exact number of steps would override."""
-    for other in ("minutes", "epochs") if given.get("steps") is not None else ():
-        if given.get(other) is not None:
-            raise InputError(f"give steps or {other}, not both: a run takes exactly so many steps")
 
 
 class Settings(Schedule, kw_only=True):

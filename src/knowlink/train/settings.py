@@ -38,6 +38,13 @@ def checked(given: Mapping[str, Any], kind: type[S], owner: str = "") -> S:
     return msgspec.convert(given, kind, strict=False)
 
 
+def check_length(given: Mapping[str, Any]) -> None:
+    """Refuse a length that the exact number of steps would override."""
+    for other in ("minutes", "epochs") if given.get("steps") is not None else ():
+        if given.get(other) is not None:
+            raise InputError(f"give steps or {other}, not both: a run takes exactly so many steps")
+
+
 class Schedule(msgspec.Struct, kw_only=True):
     """How the loop runs.
 
@@ -82,6 +89,7 @@ class Settings(Schedule, kw_only=True):
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
         """Check a user's settings, and that the method has a use for them."""
+        check_length(given)
         settings = checked(given, cls)
         if unused := _UNUSED[settings.method].intersection(given):
             raise InputError(f"the method {settings.method} has no use for the setting {min(unused)!r}")

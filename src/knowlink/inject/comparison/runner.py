@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from knowlink.data.documents import Document
 from knowlink.data.errors import InputError
+from knowlink.encode.export import model_folder
 from knowlink.formats import documents_in
 from knowlink.formats.files import PathLike, items_of, writing
 from knowlink.formats.tables import PAIRS, rows_in
 from knowlink.inject.comparison.arms import Arm
 from knowlink.inject.models.encoder import ADDITIONS
-from knowlink.inject.models.folders import folder_of
 from knowlink.inject.pretraining import pretrain
 from knowlink.inject.tasks.base import Task
 from knowlink.inject.tuning.run import Run, Splits, digest, identity, set_up
@@ -66,7 +66,7 @@ class Runner:
         pretraining: Mapping[str, Any],
     ) -> None:
         self._folder, self._task, self._splits, self._sources = folder, task, splits, sources
-        self._encoder, self._model = encoder, folder_of(encoder)
+        self._encoder, self._model = encoder, model_folder(encoder)
         self._steps, corpus = pretraining["steps"], pretraining["corpus"]
         self._pairs = [row.cells for row in rows_in(pretraining["pairs"], PAIRS)]
         self._corpus = _texts(task, splits["train"]) if corpus is None else list(items_of(corpus, (Mapping, Document)))

@@ -17,10 +17,10 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from knowlink.data.documents import Document, DocumentLike, as_document
 from knowlink.data.errors import InputError, KnowlinkError
+from knowlink.encode.export import model_folder
 from knowlink.formats.files import PathLike, items_of
 from knowlink.graph.vectors import Vectors
 from knowlink.inject.examples import NO_ENTITY, Draft, Example, Layout
-from knowlink.inject.models.folders import folder_of
 from knowlink.inject.models.fusion import Fusion
 from knowlink.inject.texts import Span, Text, disjoint
 from knowlink.train.tower import SAFELY, encode_ragged, load_encoder, loading, quiet_transformers
@@ -210,7 +210,7 @@ class KnowledgeEncoder(nn.Module):  # type: ignore[misc]
 def from_pretrained(name: PathLike) -> KnowledgeEncoder:
     """Load the result of `pretrain`, ERNIE-THU's entity layers included, or any Hugging Face encoder."""
     with quiet_transformers():
-        return load(folder_of(name)).eval()
+        return load(model_folder(name)).eval()
 
 
 def load(folder: Path, scratch: bool = False, head: bool = True) -> KnowledgeEncoder:

@@ -1,7 +1,6 @@
 """An encoder's layers in int8 on ONNX Runtime, which is how a fine-tuned model predicts on a CPU."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import pairwise
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 from knowlink.data.arrays import Array
 from knowlink.encode.bert import bert_graph
 from knowlink.encode.graph import GraphBuilder, quantise
+from knowlink.encode.passes import TOKENS_A_PASS, passes_of
 from knowlink.inject.items import ENTITY, ID, TYPE
 from knowlink.inject.models.encoder import KnowledgeEncoder
 from knowlink.inject.models.fusion import Stream
@@ -36,7 +36,6 @@ _EMBEDDINGS = [
 ]
 # A model's outlying dimensions are the same in any text.
 _SAMPLE = "The harbour of Lisbon was rebuilt after 1755, and aspirin is taken for pain."
-_TOKENS_A_PASS = 384
 
 
 def can_quantise(model: KnowledgeEncoder) -> bool:
@@ -74,7 +73,7 @@ class Int8Encoder:
 
     def __call__(self, windows: Sequence[Array]) -> Tensor:
         """Return the states of the windows' tokens in a row: (tokens, width)."""
-        passes = list(_passes(windows))
+        passes = passes_of(map(len, windows), TOKENS_A_PASS["cpu"])
         inputs = (self._inputs(torch.as_tensor(np.stack([windows[n] for n in each])).long()) for each in passes)
         # Whole passes side by side beat one pass split over threads.
         with ThreadPoolExecutor(threads := min(len(passes), torch.get_num_threads())) as pool:
@@ -175,13 +174,3 @@ def _outliers(model: KnowledgeEncoder, norms: Sequence[nn.Module]) -> list[Array
             hooks.enter_context(norm.register_forward_hook(lambda _, __, states: peaks.append(states[0].abs().amax(0))))
         model(torch.as_tensor([model.tokenizer(_SAMPLE)["input_ids"][: model.positions]]))
     return [(each / each.median()).nan_to_num(1, 1).clamp(min=1).log2().div(2).round().exp2().numpy() for each in peaks]
-
-
-def _passes(windows: Sequence[Array]) -> Iterator[list[int]]:
-    """Group windows of one length, the longest first."""
-    by_length = defaultdict(list)
-    for number, window in enumerate(windows):
-        by_length[len(window)].append(number)
-    for length, members in sorted(by_length.items(), reverse=True):
-        size = max(1, _TOKENS_A_PASS // length)
-        yield from (members[first : first + size] for first in range(0, len(members), size))

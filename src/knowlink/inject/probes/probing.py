@@ -11,6 +11,7 @@ from torch.nn import functional
 from knowlink.data import progress, taught
 from knowlink.data.arrays import Array, offsets
 from knowlink.data.errors import InputError, KnowlinkError
+from knowlink.encode.export import model_folder
 from knowlink.formats import EntitySource, entities_in
 from knowlink.formats.bear import Question, read_questions
 from knowlink.formats.files import PathLike
@@ -18,7 +19,6 @@ from knowlink.formats.tables import PAIRS, SIMILARITIES, TRIPLES, Row, RowSource
 from knowlink.inject.examples import Draft, Layout
 from knowlink.inject.knowledge import Knowledge
 from knowlink.inject.models.encoder import KnowledgeEncoder, from_pretrained
-from knowlink.inject.models.folders import folder_of
 from knowlink.inject.probes import cloze
 from knowlink.inject.probes.facts import Scoring, recall
 from knowlink.inject.texts import Text
@@ -78,7 +78,7 @@ def probe(
     judged = np.array([row.number(2) for row in pairs])
     known = np.concatenate(
         [
-            taught.read(folder_of(encoder)),
+            taught.read(model_folder(encoder)),
             taught.keys("pair", ((row.cells[0], row.cells[1]) for row in rows_in(trained_pairs, PAIRS))),
             taught.keys("fact", ((row.cells[0], row.cells[2]) for row in rows_in(trained_triples, TRIPLES))),
         ]

@@ -13,8 +13,8 @@ from knowlink.formats.files import PathLike, decode, display_name, reading
 from knowlink.inject.objectives import OBJECTIVES
 from knowlink.inject.objectives.base import Objective
 from knowlink.inject.objectives.masking import Masking
-from knowlink.inject.settings import Settings, check_length
-from knowlink.train.settings import checked
+from knowlink.inject.settings import Settings
+from knowlink.train.settings import check_length, checked
 
 Named = str | type[Objective]
 

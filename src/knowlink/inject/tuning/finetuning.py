@@ -10,11 +10,11 @@ from typing import Any
 from knowlink.data import progress, taught
 from knowlink.data.documents import is_english
 from knowlink.encode import export
+from knowlink.encode.export import model_folder
 from knowlink.formats import DocumentSource, EntitySource
 from knowlink.formats.files import PathLike
 from knowlink.formats.tables import RowSource
 from knowlink.inject.models.encoder import TASK
-from knowlink.inject.models.folders import folder_of
 from knowlink.inject.tasks import task_named
 from knowlink.inject.tuning.gold import read_splits
 from knowlink.inject.tuning.model import TaskModel, open_tagger
@@ -69,7 +69,7 @@ def finetune(
     kind, chosen = task_named(task), Settings.parse(settings | {"inject": inject})
     check_pairing(kind, inject)
     output.check_target(target, TASK, overwrite)
-    splits, folder = read_splits(kind, train, dev, test), folder_of(encoder)
+    splits, folder = read_splits(kind, train, dev, test), model_folder(encoder)
     with ExitStack() as stack:
         stack.enter_context(quiet_transformers())
         sources = stack.enter_context(Sources(Given(kb, index, vectors, relations, open_tagger(roles))))

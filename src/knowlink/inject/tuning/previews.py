@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knowlink.data.errors import InputError
+from knowlink.encode.export import model_folder
 from knowlink.formats import DocumentSource
 from knowlink.formats.files import PathLike
 from knowlink.formats.tasks import examples_in
@@ -13,7 +14,6 @@ from knowlink.inject import bio
 from knowlink.inject.items import ANCHOR, BRANCH, ENTITY, ID, POSITION, Item
 from knowlink.inject.models import kbert
 from knowlink.inject.models.encoder import KnowledgeEncoder
-from knowlink.inject.models.folders import folder_of
 from knowlink.inject.tasks import task_named
 from knowlink.inject.tuning.model import open_tagger
 from knowlink.inject.tuning.preparer import Preparer
@@ -69,7 +69,7 @@ def preview_task(
     if not (documents := list(islice(examples_in(examples), max(count, _LOOKED_AT)))):
         raise InputError("there are no examples", named(examples))
     with quiet_transformers(), Sources(inputs._replace(roles=open_tagger(inputs.roles))) as sources:
-        model, preparer = set_up(kind, folder_of(encoder), sources, settings, [])
+        model, preparer = set_up(kind, model_folder(encoder), sources, settings, [])
         items = [item for batch in preparer.batches(documents, learn_roles=True) for item in batch]
     items.sort(key=lambda item: (not item.informed, item.size))
     return [_preview(item, model, preparer) for item in items[:count]]

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from msgspec import Meta
 
 from knowlink.data.errors import InputError
-from knowlink.inject.settings import Chance, check_length
-from knowlink.train.settings import Positive, Schedule, checked
+from knowlink.inject.settings import Chance
+from knowlink.train.settings import Positive, Schedule, check_length, checked
 
 Injection = Literal["kbert", "ernie-thu", "sembert"]
 

@@ -3,7 +3,7 @@ from huggingface_hub import constants
 
 from knowlink import KnowlinkError
 from knowlink.encode import export
-from knowlink.inject.models.folders import folder_of
+from knowlink.encode.export import model_folder
 
 
 def test_only_a_model_that_the_cache_holds_whole_needs_no_hub(tmp_path, monkeypatch):
@@ -18,6 +18,6 @@ def test_only_a_model_that_the_cache_holds_whole_needs_no_hub(tmp_path, monkeypa
     for name in ("config.json", "model.safetensors", "vocab.json"):
         (snapshot / name).touch()
     with pytest.raises(KnowlinkError, match="the hub was asked"):
-        folder_of("some/model")
+        model_folder("some/model")
     (snapshot / "merges.txt").touch()
-    assert folder_of("some/model") == snapshot
+    assert model_folder("some/model") == snapshot
