@@ -20,9 +20,9 @@ _TOLERATED_LOSS = 0.001
 _TOLERATED_CHANGES = 0.002
 _TOLERATED_SHARE_OF_CHANGES = 0.15
 _HIGHEST_THRESHOLD = -1.5
-# Stage 3 costs a mention some thirty times what the others do. Past this share of the mentions, it must earn that.
+# Stage 3 costs a mention over twenty times what the others do. Past this share of the mentions, it must earn that.
 _FREE_SHARE = 0.01
-_LEAST_GAIN_A_PASS = 1 / 30
+_LEAST_GAIN_A_PASS = 1 / 25
 _LEAST_TRUST = 0.1
 _PRESUMED_GAIN = 3
 _EXAMPLES_A_BLOCK = 50
@@ -102,7 +102,8 @@ def thrifty_threshold(odds: Array, gains: Array, times: Array, threshold: float)
     """Raise a threshold past the mentions whose gain is surely not worth their passes."""
     order = np.argsort(odds)
     order = order[(odds[order] >= threshold) & (np.cumsum(times[order]) <= (1 - _FREE_SHARE) * times.sum())]
-    gained = gains[:, order].mean(axis=0) * times[order]
-    saved = np.cumsum(_LEAST_GAIN_A_PASS * times[order] - gained)
+    gained, changed = gains[:, order].mean(axis=0) * times[order], np.abs(gains[:, order]).max(axis=0) * times[order]
+    # Which changes were for the better is mostly noise, so each is taken to gain what they do on average.
+    saved = np.cumsum(_LEAST_GAIN_A_PASS * times[order] - changed * gained.sum() / max(changed.sum(), 1))
     sure = np.flatnonzero(saved > 2 * np.sqrt(np.cumsum(gained**2)) + _PRESUMED_GAIN)
     return float(odds[order[sure[saved[sure].argmax()]]]) if len(sure) else threshold
