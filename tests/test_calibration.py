@@ -65,7 +65,7 @@ def test_few_labels_and_machine_labels_leave_the_defaults(build):
     [(20_000, 0.01, 0.009, 0.03), (20_000, 0.2, 0.5, 0.5), (100, 0, 0.5, 0.5)],
     ids=["a small gain", "a large gain", "too few to tell"],
 )
-def test_the_gate_gives_up_only_gains_that_are_surely_not_worth_their_passes(mentions, mended, least, most):
+def test_the_gate_gives_up_only_gains_that_are_not_worth_their_passes(mentions, mended, least, most):
     rng = np.random.default_rng(0)
     odds, gains = rng.permutation(mentions) / mentions, (rng.random((2, mentions)) < mended) * 1.0
     assert least <= (odds >= thrifty_threshold(odds, gains, np.ones(mentions), 0.5)).mean() <= most

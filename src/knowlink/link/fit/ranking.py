@@ -99,11 +99,10 @@ def _threshold(odds: Array, gains: Array) -> float:
 
 
 def thrifty_threshold(odds: Array, gains: Array, times: Array, threshold: float) -> float:
-    """Raise a threshold past the mentions whose gain is surely not worth their passes."""
+    """Raise a threshold past the mentions whose gain is not worth their passes, if they are not too few to tell."""
     order = np.argsort(odds)
     order = order[(odds[order] >= threshold) & (np.cumsum(times[order]) <= (1 - _FREE_SHARE) * times.sum())]
     gained, changed = gains[:, order].mean(axis=0) * times[order], np.abs(gains[:, order]).max(axis=0) * times[order]
     # Which changes were for the better is mostly noise, so each is taken to gain what they do on average.
     saved = np.cumsum(_LEAST_GAIN_A_PASS * times[order] - changed * gained.sum() / max(changed.sum(), 1))
-    sure = np.flatnonzero(saved > 2 * np.sqrt(np.cumsum(gained**2)) + _PRESUMED_GAIN)
-    return float(odds[order[sure[saved[sure].argmax()]]]) if len(sure) else threshold
+    return float(odds[order[saved.argmax()]]) if (saved > _PRESUMED_GAIN).any() else threshold
