@@ -21,6 +21,7 @@ class Shape(NamedTuple):
     rivals: list[Rival]
     one_by_one: bool = False
     is_test_split: bool = False
+    repeats: int = 2
 
 
 def with_known_names(bench: Bench, index: str, documents: list[Document]) -> list[Document]:
@@ -37,15 +38,15 @@ def shapes(bench: Bench) -> Iterator[Shape]:
     yield Shape("100 sentences, a call each", "ncbi", list(inputs.sentences(ncbi)), both, one_by_one=True)
     yield Shape("100 abstracts", "ncbi", ncbi, [SCISPACY])
     yield Shape("30 articles", "uberon", articles, [SCISPACY])
-    yield Shape("A book", "uberon", book, both)
+    yield Shape("A book", "uberon", book, both, repeats=1)
     yield Shape("Chinese sentences", "xlbel", [d for d in documents_of(bench, "xlbel") if d.lang == "zh"], both)
     yield Shape("OCR in five languages", "hipe", documents_of(bench, "hipe")[::3], [SCISPACY])
     yield Shape("A stream: the 100 abstracts, 100 times", "ncbi", list(inputs.copies(ncbi, 100)), [GILDA, DENSE])
     others = with_known_names(bench, "bc5cdr", documents_of(bench, "medmentions", "train", "test"))
-    yield Shape("A stream: known names in 3,300 new abstracts", "bc5cdr", others, [GILDA])
+    yield Shape("A stream: known names in 3,300 new abstracts", "bc5cdr", others, [GILDA], repeats=1)
     detectors = [GILDA_DETECTING, MEDCAT]
     yield Shape("100 abstracts", "ncbi", inputs.unmarked(ncbi), detectors, is_test_split=True)
-    yield Shape("30 articles", "uberon", inputs.unmarked(articles), detectors, is_test_split=True)
+    yield Shape("30 articles", "uberon", inputs.unmarked(articles), detectors, is_test_split=True, repeats=1)
 
 
 def _rows(bench: Bench, shape: Shape) -> Iterable[Row]:
@@ -63,7 +64,9 @@ def _rows(bench: Bench, shape: Shape) -> Iterable[Row]:
     for rival in shape.rivals:
         with rival.running(bench, shape.index) as ask:
             other = partial(ask, source=source, target=theirs, **manner)
-            seconds, peer_seconds = best_of(partial(interfaces.python, index, source, ours, **manner), other, repeats=2)
+            seconds, peer_seconds = best_of(
+                partial(interfaces.python, index, source, ours, **manner), other, repeats=shape.repeats
+            )
         scores = (scored(bench, shape.index, each)["end_to_end_f1"] for each in (ours, theirs))
         yield row("Python", seconds, rival.name, peer_seconds)._replace(
             quality=tuple(scores) if shape.is_test_split else None
