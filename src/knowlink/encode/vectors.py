@@ -10,7 +10,7 @@ import numpy as np
 
 from knowlink.data.arrays import Array
 
-_PAIRS_AT_ONCE = 1024
+_PAIRS_AT_ONCE = 512
 
 
 def to_codes(vectors: Array) -> Array:
@@ -22,7 +22,7 @@ def to_codes(vectors: Array) -> Array:
 def widen(codes: Array) -> tuple[Array, Array]:
     """Return codes (..., width) as float32, and the inverses of their lengths (...)."""
     wide = codes.astype(np.float32)
-    return wide, 1 / np.sqrt(np.maximum(np.einsum("...i,...i->...", wide, wide), 1))
+    return wide, 1 / np.sqrt(np.maximum(np.vecdot(wide, wide), 1))
 
 
 def paired_cosines(left: Array, left_rows: Array, right: Any, right_rows: Array) -> Array:
@@ -34,5 +34,5 @@ def paired_cosines(left: Array, left_rows: Array, right: Any, right_rows: Array)
         piece = slice(first, first + _PAIRS_AT_ONCE)
         wide, scale = widen(right[right_rows[piece]])
         rows = left_rows[piece]
-        cosines[piece] = np.einsum("ij,ij->i", left_wide[rows], wide) * (left_scale[rows] * scale)
+        cosines[piece] = np.vecdot(left_wide.take(rows, axis=0), wide) * (left_scale[rows] * scale)
     return cosines

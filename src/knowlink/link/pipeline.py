@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -29,19 +29,22 @@ Link = Callable[[Iterable[Document]], Iterator[Document]]
 
 _BATCHES_AT_ONCE = 2
 _CHARACTERS_A_BATCH = 300_000
+# Smaller at first, so that even a short job has one batch to rank while another is being encoded.
+_FIRST_BATCHES = [50_000, 50_000, 100_000]
 _DOCUMENT_OVERHEAD = 100
 _SITES_A_BATCH = 2048
 _SITES_A_PASSAGE = 1024
 
 
-def batched(items: Iterable[T], size: Callable[[T], int], limit: int, first: int | None = None) -> Iterator[list[T]]:
-    """Gather items until their sizes reach a limit; the `first` batch may have a limit of its own."""
-    batch, total, due = [], 0, first or limit
+def batched(items: Iterable[T], size: Callable[[T], int], limit: int, firsts: Iterable[int] = ()) -> Iterator[list[T]]:
+    """Gather items until their sizes reach a limit; the first batches may have limits of their own."""
+    limits = chain(firsts, repeat(limit))
+    batch, total, due = [], 0, next(limits)
     for item in items:
         batch.append(item)
         if (total := total + size(item)) >= due:
             yield batch
-            batch, total, due = [], 0, limit
+            batch, total, due = [], 0, next(limits)
     if batch:
         yield batch
 
@@ -56,8 +59,8 @@ def batches(
 
 def in_batches(documents: Iterable[Document], streaming: bool = False) -> Iterator[list[Document]]:
     """Gather documents. If they are `streaming`, the first goes alone."""
-    first = 1 if streaming else None
-    return batched(documents, lambda each: len(each.text) + _DOCUMENT_OVERHEAD, _CHARACTERS_A_BATCH, first)
+    firsts = [1] * streaming + _FIRST_BATCHES
+    return batched(documents, lambda each: len(each.text) + _DOCUMENT_OVERHEAD, _CHARACTERS_A_BATCH, firsts)
 
 
 class Until:
