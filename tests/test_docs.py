@@ -58,7 +58,9 @@ def test_the_tutorial_of_two_wikipedias(tmp_path):
 
 def test_the_tutorial_of_the_verdict(tmp_path):
     pytest.importorskip("accelerate", reason="needs the train extra")
-    assert "kbert" in tutorial(3, tmp_path) and "kbert" in (tmp_path / "trial/comparison.md").read_text()
+    assert '"start":' in tutorial(3, tmp_path)
+    table = (tmp_path / "trial/comparison.md").read_text()
+    assert "kbert" in table and "every run scored 0" not in table
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/spacy.md"])
@@ -100,3 +102,17 @@ def test_a_notebook_shows_links_and_no_markup(clinic):
         and "<i>" not in shown
     )
     assert "and 50 more" in knowlink.Document.from_dict(doc("[a] " * 150))._repr_html_()
+
+
+def test_a_notebook_shows_mentions_scores_and_reports(clinic):
+    assert ">warfarin</td>" in clinic.link("He takes Coumadin.").mentions[0]._repr_html_()
+    tagged = knowlink.Mention(0, 4, type="<drug>", source="knowlink", text="Gout", extra={"score": 0.75})
+    assert 'title="&lt;drug&gt; 0.75"' in knowlink.Document("a", "Gout", [tagged])._repr_html_()
+    assert re.search(r">entities</td><td[^>]*>7</td>", clinic.info()._repr_html_())
+    figures = clinic.evaluate(EXAMPLES / "labelled.jsonl")._repr_html_()
+    assert ">indexed: accuracy<" in figures and "None" not in figures
+
+
+def test_most_linked_needs_labels(build):
+    with pytest.raises(knowlink.InputError, match="no labels"):
+        build(EXAMPLES / "kb.jsonl", most_linked=2)

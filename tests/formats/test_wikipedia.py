@@ -1,9 +1,10 @@
 import bz2
 import json
 import os
+import shutil
 
 import pytest
-from helpers import run
+from helpers import EXAMPLES, run
 from hypothesis import given
 from hypothesis import strategies as st
 from savings import each_saving, spans
@@ -171,3 +172,15 @@ def test_two_languages_titles_are_not_mixed_up(file, build):
 
     with reading_together(None, paths) as (entities, _):
         assert [each.id for each in entities] == ["en:Gift", "de:Gift"]
+
+
+def test_a_folder_of_dumps_reads_as_its_files_do(tmp_path):
+    def read(corpus):
+        with reading_together(None, corpus) as (entities, documents):
+            return [each.to_dict() for each in (*entities, *documents)]
+
+    folder = shutil.copytree(EXAMPLES / "wikis", tmp_path / "wikis")
+    assert read(folder) == read(sorted(folder.glob("*.xml"))) and any("name" in each for each in read(folder))
+    (folder / "notes.txt").write_text("A note.")
+    with pytest.raises(InputError, match="among other files"):
+        read(folder)

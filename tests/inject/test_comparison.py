@@ -43,7 +43,11 @@ def test_equal_methods_are_told_apart_at_most_one_time_in_twenty():
 def test_a_method_helps_only_if_it_beats_both_controls():
     gain, unclear, loss = Interval(3, 1, 5), Interval(1, -1, 3), Interval(-3, -5, -1)
     cases = [(gain, gain), (gain, None), (gain, unclear), (unclear, gain), (loss, gain)]
-    assert [verdict(*each) for each in cases] == ["helps"] * 2 + ["no detectable difference"] * 2 + ["hurts"]
+    assert [verdict(*each) for each in cases] == ["helps"] * 2 + [
+        "beats none, but not shuffled",
+        "no detectable difference",
+        "hurts",
+    ]
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ from knowlink.cli.options import (
     Seed,
     Set,
     Steps,
+    To,
     file_option,
     files,
     is_first_process,
@@ -29,6 +30,8 @@ from knowlink.cli.options import (
 )
 from knowlink.data import progress
 from knowlink.formats.files import STANDARD_STREAM, protect
+
+_INJECTIONS = "kbert, ernie-thu or sembert, perhaps as kbert:NAME=VALUE."
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -55,7 +58,7 @@ def finetune(
     train: Train,
     dev: Dev = None,
     test: Annotated[str | None, file_option("Examples that are only scored.")] = None,
-    inject: Annotated[Literal["kbert", "ernie-thu", "sembert"] | None, Option(help="How knowledge enters.")] = None,
+    inject: Annotated[str | None, Option(metavar="NAME", help=_INJECTIONS)] = None,
     kb: Kb = None,
     index: Index = None,
     vectors: Vectors = None,
@@ -91,19 +94,21 @@ def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A result of finetune.")],
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Examples or plain text; - for standard input.")],
     output: Output = None,
+    to: To = None,
     index: Index = None,
     roles: Roles = None,
     precision: Annotated[Literal["auto", "fp32"], Option(help="The default, auto, is int8 on a CPU.")] = "auto",
     format: Format = None,
     column: Column = None,
 ) -> None:
-    """Answer with a fine-tuned model, as JSON lines in the shape of its training data."""
+    """Answer with a fine-tuned model. Answers have the shape of its training data."""
     protect(output, [model, *inputs])
     answers = knowlink.predict(model, files(inputs, format, column), index=index, roles=roles, precision=precision)
     # Collecting what torch and transformers have loaded would add a second to the exit.
     gc.freeze()
     to_file = output not in (None, STANDARD_STREAM)
-    knowlink.write_documents(output or STANDARD_STREAM, progress.tracked(answers, "Predicting" if to_file else None))
+    answers = progress.tracked(answers, "Predicting" if to_file else None)
+    knowlink.write_documents(output or STANDARD_STREAM, answers, format=to)
 
 
 @app.command(
@@ -119,7 +124,7 @@ def compare(
     dev: Dev = None,
     inject: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="kbert, ernie-thu or sembert, perhaps as kbert:NAME=VALUE. Repeatable."),
+        Option(metavar="NAME", help=f"{_INJECTIONS} Repeatable."),
     ] = None,
     recipe: Annotated[
         list[str] | None, Option(metavar="NAME|FILE", help="Pre-train by this first. Repeatable.")

@@ -79,6 +79,17 @@ class Mention(msgspec.Struct, repr_omit_defaults=True, gc=False):
         """Whether this mention has a label that is not one of knowlink's own answers."""
         return self.entity is not UNSET and self.source != MACHINE
 
+    @property
+    def confidence(self) -> float | None:
+        """The linker's probability, or else a tagger's score."""
+        score = self.extra.get("score") if self.source == MACHINE else None
+        return score if self.probability is None and isinstance(score, float) else self.probability
+
+    def _repr_html_(self) -> str:
+        from knowlink.data.notebook import mention_html  # It imports this module.
+
+        return mention_html(self)
+
     def to_dict(self, snippets: bool = False) -> dict[str, Any]:
         """Return the JSON object, with the candidates still as records."""
         record: dict[str, Any] = {"start": self.start, "end": self.end}

@@ -1,9 +1,15 @@
 """Parts of knowlink that need an extra."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from knowlink.data.errors import KnowlinkError
+
+
+def install_command(extra: str) -> str:
+    """Say how to add an extra. This very Python's pip finds knowlink installed, and fetches only what that needs."""
+    return f'{sys.executable} -m pip install "knowlink[{extra}]"'
 
 
 @contextmanager
@@ -12,5 +18,4 @@ def needing(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        command = f"pip install '.[{extra}]'"
-        raise KnowlinkError(f"this needs {error.name}; in knowlink's source folder, run: {command}") from None
+        raise KnowlinkError(f"this needs {error.name}; run: {install_command(extra)}") from None

@@ -16,6 +16,7 @@ from safetensors.numpy import load_file
 from knowlink.data import progress
 from knowlink.data.arrays import Array
 from knowlink.data.errors import InputError, KnowlinkError
+from knowlink.data.extras import install_command
 from knowlink.encode import bert
 from knowlink.encode.devices import open_session
 from knowlink.encode.graph import add_types, kept_layers, quantise
@@ -151,7 +152,7 @@ def export(
     except InputError:
         raise
     except ImportError:
-        cause = "only BERT models with a tokenizer.json work without torch; run: pip install '.[train]'"
+        cause = f"only BERT models with a tokenizer.json work without torch; run: {install_command('train')}"
         raise KnowlinkError(f"encoder {name!r}: {cause}") from None
     except Exception as error:  # A damaged or unsuitable model can fail anywhere in four libraries.
         raise KnowlinkError(f"encoder {name!r} cannot be exported: {error!r:.300}") from error

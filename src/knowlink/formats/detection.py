@@ -73,6 +73,13 @@ def by_name(path: Path) -> str | None:
     return _SUFFIXES.get(bare_suffix(path))
 
 
+def files_in(folder: Path) -> dict[Path, str | None]:
+    """List the files that are not hidden, in order and at any depth, each with the format that its name suggests."""
+    depth = len(folder.parts)
+    shown = (each for each in sorted(folder.rglob("*")) if not any(part[0] in ".~" for part in each.parts[depth:]))
+    return {each: by_name(each) for each in shown if each.is_file()}
+
+
 def _of_folder(folder: Path) -> str:
     for format, name in {"umls": "MRCONSO.RRF*", "snomed": "sct2_Concept_*", "mewsli": "mentions.tsv*"}.items():
         if any(folder.rglob(name)):

@@ -10,7 +10,7 @@ from knowlink.data.documents import Document
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
 from knowlink.formats import RECORDS, DocumentSource, EntitySource, documents_in, entities_in, format_of
-from knowlink.formats.detection import Kind
+from knowlink.formats.detection import Kind, files_in
 from knowlink.formats.files import PathLike, is_path, items_of
 from knowlink.formats.source import File, Source
 
@@ -37,7 +37,7 @@ def reading_together(
         if not isinstance(items, list | tuple):
             return items
         kept = []
-        for item in items:
+        for item in chain.from_iterable(map(_dumps_in, items)):
             if (format := _format(item, kind)) == "mediawiki":
                 dumps.setdefault(Path(item).resolve(), item)
             elif format != "page_props":
@@ -57,6 +57,20 @@ def reading_together(
             chain(entities_in(entities), *(dump.entities(linked=True) for dump in opened)),
             chain(documents_in(documents), *(dump.documents() for dump in opened)),
         )
+
+
+def _dumps_in(item: Any) -> list[Any]:
+    """Replace a folder of dumps by its dumps, which hold entities too."""
+    if not is_path(item) or not Path(item).is_dir():
+        return [item]
+    with Source.open(item) as source:
+        if format_of(source, "documents") != "folder":
+            return [item]
+    readable = {file: format for file, format in files_in(Path(item)).items() if format}
+    dumps = [file for file, format in readable.items() if format == "xml" and _format(file, "documents") == "mediawiki"]
+    if dumps and len(dumps) < len(readable):
+        raise InputError(f"the folder holds a wiki's dump, {dumps[0].name}, among other files; name each", str(item))
+    return dumps or [item]
 
 
 def _format(item: Any, kind: Kind) -> str:

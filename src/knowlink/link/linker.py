@@ -15,6 +15,7 @@ from knowlink.data import progress
 from knowlink.data.documents import Candidate, Document, DocumentLike, Evidence, Mention, as_document
 from knowlink.data.entities import Entity
 from knowlink.data.errors import InputError
+from knowlink.data.notebook import Report
 from knowlink.encode.devices import Device, check_device
 from knowlink.encode.encoder import Encoder
 from knowlink.formats import DocumentSource, EntitySource, documents_in, output_format, write_documents
@@ -367,7 +368,7 @@ class Linker:
         Documents whose text is in the index would score too well, so they are scored apart, under `indexed`.
         """
         link = partial(self.link_many, detect=detect, exhaustive=exhaustive)
-        return evaluation.evaluate(self._reader, gold, link, self._views(self._latest()).encoder.seen)
+        return Report(evaluation.evaluate(self._reader, gold, link, self._views(self._latest()).encoder.seen))
 
     def doubts(self, documents: DocumentSource, *, count: int = 100, detect: bool = False) -> list[Doubt]:
         """Link documents, and return the mentions that are most worth labelling, one for each name."""
@@ -426,7 +427,7 @@ class Linker:
 
     def info(self) -> dict[str, Any]:
         """Return the index's settings and sizes."""
-        return describe(self._reader)
+        return Report(describe(self._reader))
 
     def close(self) -> None:
         """Let go of the index's files and the encoder's threads."""

@@ -4,15 +4,13 @@ from collections.abc import Iterator
 
 from knowlink.data.documents import Document
 from knowlink.formats import records_of
-from knowlink.formats.detection import by_name
+from knowlink.formats.detection import files_in
 from knowlink.formats.source import Source
 
 
 def read(source: Source) -> Iterator[Document]:
     """Read each file whose name suggests a format, in order and at any depth. brat's texts go with their labels."""
-    depth = len(source.path.parts)
-    paths = sorted(source.path.rglob("*"))
-    files = {each: by_name(each) for each in paths if not _is_hidden(each.parts[depth:]) and each.is_file()}
+    depth, files = len(source.path.parts), files_in(source.path)
     if not any(files.values()):
         raise source.error("the folder has no file of text or documents, such as .txt")
     labelled = {each.with_suffix(".txt") for each in files if each.suffix == ".ann"}
@@ -26,7 +24,3 @@ def read(source: Source) -> Iterator[Document]:
                     if file.suffix == ".ann":
                         document.id = "/".join([*file.parts[depth:-1], file.stem])
                     yield document
-
-
-def _is_hidden(parts: tuple[str, ...]) -> bool:
-    return any(part[0] in ".~" for part in parts)

@@ -74,7 +74,7 @@ def write(path: PathLike, documents: Iterable[Document]) -> None:
             name = linked_name(m)
             entity, chance = (
                 "NIL" if m.entity is None else "|".join(m.ids),
-                "" if m.probability is None else m.probability,
+                "" if m.confidence is None else m.confidence,
             )
             yield [document.id, m.start, m.end, m.text, entity, name, chance, m.type or "", m.source or ""]
         if not document.mentions:

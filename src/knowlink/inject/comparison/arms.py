@@ -8,7 +8,7 @@ from knowlink.data.errors import InputError
 from knowlink.formats.files import PathLike
 from knowlink.inject.objectives.entity_autoencoder import EntityAutoencoder
 from knowlink.inject.recipes import Recipe
-from knowlink.inject.tuning.settings import Settings, given_to
+from knowlink.inject.tuning.settings import Settings, given_to, with_own_settings
 
 PLAIN, MASKED_WORDS = "none", "masked words"
 
@@ -48,7 +48,7 @@ def methods(
 
     plain, found = arm(PLAIN), []
     for name in injections:
-        inject, own = _with_settings(name)
+        inject, own = with_own_settings(name)
         found.append(Method(arm(name, inject, None, False, **own), plain, arm(name, inject, None, True, **own)))
     control = arm(MASKED_WORDS, None, Recipe([["masked_words"]]))
     for each in recipes:
@@ -66,11 +66,3 @@ def methods(
     used = {name for each in found for name in given_to(each.arm.settings.inject, given)}
     Settings.parse({name: value for name, value in given.items() if name not in used})
     return plain, found
-
-
-def _with_settings(name: str) -> tuple[str, dict[str, str]]:
-    inject, *assignments = name.split(":")
-    own = {key.replace("-", "_"): value for key, _, value in (each.partition("=") for each in assignments)}
-    if shared := own.keys() - (given_to(inject, own).keys() - given_to(None, own).keys() - {"shuffled"}):
-        raise InputError(f"{name}: {min(shared)!r} is no setting of {inject} alone; --set gives one to every run")
-    return inject, own

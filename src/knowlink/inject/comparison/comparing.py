@@ -100,14 +100,15 @@ def compare(
         every = (note for each in results.values() for result in each for note in result.notes)
         notes = {re.sub(r"\d[\d,]*|'.*'", "", note): note for note in every}.values()
         readers = [each.arm.settings.inject or ("ernie-thu" if each.arm.recipe else None) for each in methods]
+        rows = [row for size in chosen for row in _rows(size, plain, methods, results)]
         report = {
             "task": task,
             "metric": kind.metric,
             "encoder": os.fspath(encoder),
             "seeds": list(numbers),
             "test_examples": len(splits["test"]),
-            "results": [row for size in chosen for row in _rows(size, plain, methods, results)],
-            "notes": list(dict.fromkeys([*inputs.notes(readers), *notes])),
+            "results": rows,
+            "notes": list(dict.fromkeys([*inputs.notes(readers), *notes, *_cautions(rows)])),
         }
         with writing(folder / REPORT) as stream:
             stream.write(msgspec.json.format(msgspec.json.encode(report)))
@@ -115,7 +116,16 @@ def compare(
             stream.write(tables.markdown(report).encode())
         plot_comparison(report, folder / PLOT)
         runner.forget_encoders()
-    return report
+    return tables.Comparison(report)
+
+
+def _cautions(rows: Sequence[dict[str, Any]]) -> Iterator[str]:
+    """Say where a difference of exactly nothing is no finding."""
+    if not any(any(row["by_seed"]) for row in rows):
+        yield "every run scored 0, so nothing can be compared; give more examples or epochs"
+    for row in rows:
+        if any(row["by_seed"]) and row.get("shuffled") and not any(row["over_shuffled"].values()):
+            yield f"{row['method']} answers exactly as its shuffled control does, as when all entities have one type"
 
 
 def _sizes(given: int | Iterable[int] | None, total: int) -> list[int]:

@@ -9,6 +9,7 @@ from knowlink.data.arrays import Array
 
 LEVEL = 0.95
 HELPS, HURTS, NO_DIFFERENCE = "helps", "hurts", "no detectable difference"
+NOT_OVER_SHUFFLED = "beats none, but not shuffled"
 
 
 class Interval(NamedTuple):
@@ -53,4 +54,6 @@ def verdict(over_none: Interval, over_shuffled: Interval | None) -> str:
     """Say that a method helps only if it beats every control, and that it hurts if it loses to no knowledge."""
     if over_none.high < 0:
         return HURTS
-    return HELPS if over_none.low > 0 and (not over_shuffled or over_shuffled.low > 0) else NO_DIFFERENCE
+    if over_none.low <= 0:
+        return NO_DIFFERENCE
+    return HELPS if not over_shuffled or over_shuffled.low > 0 else NOT_OVER_SHUFFLED

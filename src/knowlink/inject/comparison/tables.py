@@ -4,6 +4,15 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from knowlink.data.notebook import html_table
+
+
+class Comparison(dict[str, Any]):
+    """A report that a notebook shows as its table."""
+
+    def _repr_html_(self) -> str:
+        return html_table(table(self)) + html_table([line] for line in (legend(self), *self["notes"]))
+
 
 def table(report: Mapping[str, Any]) -> list[list[str]]:
     """Return the headings, and then a row for each method and size."""

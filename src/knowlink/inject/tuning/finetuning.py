@@ -56,7 +56,7 @@ def finetune(
         train: Labelled examples: a file, or any mix of files, documents and JSON objects.
         dev: Examples that choose which checkpoint to keep. Without them it is the last.
         test: Examples that are only scored.
-        inject: `kbert`, `ernie-thu` or `sembert`.
+        inject: `kbert`, `ernie-thu` or `sembert`, perhaps with settings of its own: `kbert:branches=1`.
         kb: A knowledge base, or triples of subject, predicate and object. Mentions are found by its names.
         index: A `Linker` or its folder, which finds the mentions instead, and is the default `kb`.
         vectors: For ERNIE-THU, the result of `embed`.
@@ -67,14 +67,14 @@ def finetune(
     """
     started, target, accelerator = time.monotonic(), Path(path).expanduser().resolve(), new_accelerator()
     kind, chosen = task_named(task), Settings.parse(settings | {"inject": inject})
-    check_pairing(kind, inject)
+    check_pairing(kind, chosen.inject)
     output.check_target(target, TASK, overwrite)
     splits, folder = read_splits(kind, train, dev, test), model_folder(encoder)
     with ExitStack() as stack:
         stack.enter_context(quiet_transformers())
         sources = stack.enter_context(Sources(Given(kb, index, vectors, relations, open_tagger(roles))))
         run = Run(kind, folder, splits, sources, chosen)
-        run.notes += sources.given.notes([inject])
+        run.notes += sources.given.notes([chosen.inject])
         said = _say(run.notes)
         if accelerator.is_main_process:
             without_test = {name: each for name, each in splits.items() if name != "test"}

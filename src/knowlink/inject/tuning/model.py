@@ -105,6 +105,9 @@ class TaskModel(nn.Module):  # type: ignore[misc]
             model._int8 = Int8Encoder(encoder, model._tree_inputs)
         return model
 
+    def __repr__(self) -> str:
+        return f"TaskModel({str(self.path)!r}, task={self.task.name!r}, inject={self.settings.inject!r})"
+
     def predict(self, example: DocumentLike) -> Document:
         """Answer a document, its JSON object or a bare text."""
         return next(self.predict_many([example]))

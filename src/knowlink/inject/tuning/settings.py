@@ -64,6 +64,9 @@ class Settings(Schedule, kw_only=True):
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
         """Check a user's settings, and that the injection has a use for them."""
+        if isinstance(named := given.get("inject"), str):
+            name, own = with_own_settings(named)
+            given = {**given, **own, "inject": name}
         if (inject := given.get("inject")) not in (None, *_OWN):
             raise InputError(f"there is no injection {inject!r}; choose from {', '.join(_OWN)}")
         for name in sorted(given.keys() - given_to(inject, given).keys()):
@@ -80,3 +83,12 @@ def given_to(inject: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
     """Leave out the settings that are only for other injections."""
     others = set().union(*_OWN.values()) - _OWN.get(inject or "", set())
     return {name: value for name, value in given.items() if name not in others}
+
+
+def with_own_settings(name: str) -> tuple[str, dict[str, str]]:
+    """Split an injection from the settings that it carries, as in `kbert:branches=1`."""
+    inject, *assignments = name.split(":")
+    own = {key.replace("-", "_"): value for key, _, value in (each.partition("=") for each in assignments)}
+    if shared := own.keys() - (given_to(inject, own).keys() - given_to(None, own).keys() - {"shuffled"}):
+        raise InputError(f"{name}: {min(shared)!r} is no setting of {inject} alone; give others with --set")
+    return inject, own

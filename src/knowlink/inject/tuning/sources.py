@@ -110,7 +110,8 @@ class Sources(ExitStack):
         if key not in self._worded:
             self._worded[key] = worded_facts(self.kb, self._wordings, settings)
         if not (facts := self._worded[key]):
-            raise InputError(f"kbert needs a --kb or an --index with facts: {settings.facts.replace(',', ' or ')}")
+            kinds = settings.facts.replace(",", " or ")
+            raise InputError(f"kbert needs a --kb or an --index with facts: {kinds}; no entity has any")
         return dealt_anew(facts, settings.seed) if settings.shuffled else facts
 
     def mentions(self, texts: Sequence[Document], least: float, blind: bool) -> list[list[Span]]:
