@@ -22,11 +22,11 @@ def autocast(precision: Precision, device: torch.device) -> AbstractContextManag
 
 @contextmanager
 def reproducibly(device: torch.device) -> Iterator[None]:
-    """Have a GPU add in a fixed order, so that a seed decides the result. A program's own such choice stands."""
+    """Have a GPU add in a fixed order where it can, and warn where it cannot. A program's own such choice stands."""
     if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
         yield
         return
-    torch.use_deterministic_algorithms(True)
+    torch.use_deterministic_algorithms(True, warn_only=True)
     try:
         yield
     finally:
