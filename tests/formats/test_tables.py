@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from knowlink import InputError
+from knowlink import File, InputError
 from knowlink.formats.examples import Dialogue, LabelledPair, read_word_vectors, records_in
 from knowlink.formats.tables import SIMILARITIES, TRIPLES, rows_in
 
@@ -91,3 +91,12 @@ def test_word_vectors(tmp_path, header):
     assert {word: list(vector) for word, vector in read_word_vectors(path, {"car"}).items()} == {"car": [1, 2]}
     with pytest.raises(InputError, match="expected a word and then 2 numbers"):
         read_word_vectors(path, {"cat"})
+
+
+def test_named_columns_read_in_python_and_need_rows(tmp_path):
+    (path := tmp_path / "facts.csv").write_text("Nach,Von,Art\npain,aspirin,treats\n")
+    named = File(path, columns={"head": "Von", "relation": "Art", "tail": "Nach"})
+    assert [row.cells for row in rows_in(named, TRIPLES)] == [("aspirin", "treats", "pain")]
+    path.write_text("Nach,Von,Art\n")
+    with pytest.raises(InputError, match="no rows"):
+        list(rows_in(named, TRIPLES))

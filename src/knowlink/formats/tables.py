@@ -75,11 +75,14 @@ def rows_of(source: Source, table: Table) -> Iterator[Row]:
 
 def _named_rows(source: Source, roles: dict[str, Role]) -> Iterator[Row]:
     """Read a table of which the user has named some columns."""
+    origin = None
     for cells, origin in sheet(source, roles, roles).rows():
         held = {column.role: cell.strip() for column, cell in cells}
         if lacking := [role for role in roles if not held.get(role)]:
             raise InputError(f"the row has no {lacking[0]}; --column {lacking[0]}=HEADING names it", origin)
         yield Row(tuple(held[role] for role in roles), origin)
+    if origin is None:
+        raise InputError("the file has no rows below its heading", source.name)
 
 
 def table_rows(rows: Iterable[Cells], table: Table, name: str) -> Iterator[Row]:
