@@ -112,12 +112,12 @@ def test_an_index_remembers_its_layers(build, encoder_folder, tmp_path):
     assert linker.info()["layers"] is None
 
 
-@pytest.mark.parametrize("family", ["Roberta", "DistilBert", "MPNet", "Electra"])
+@pytest.mark.parametrize("family", ["Roberta", "DistilBert", "MPNet", "Electra", "ModernBert"])
 def test_other_families_export_through_torch(tmp_path, build, family):
     transformers = pytest.importorskip("transformers", reason="needs the train extra")
     transformers.set_seed(0)
     sizes = {"hidden_size": 96, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 128}
-    config = getattr(transformers, f"{family}Config")(vocab_size=30522, **sizes)
+    config = getattr(transformers, f"{family}Config")(vocab_size=30522, pad_token_id=0, **sizes)
     transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "model")
     source = snapshot_download(ENGLISH, allow_patterns="*token*.json")
     transformers.AutoTokenizer.from_pretrained(source).save_pretrained(tmp_path / "model")
@@ -126,5 +126,5 @@ def test_other_families_export_through_torch(tmp_path, build, family):
     expected = [torch_states(tmp_path / "model", text, 1).mean(0) for text in TEXTS]
     assert cosines(Encoder(tmp_path / "encoder").names(TEXTS), expected).min() > 0.995
     operators = [node.op_type for node in onnx.load(tmp_path / "encoder/model.onnx").graph.node]
-    assert 6 <= operators.count("MatMulIntegerToFloat") < 12
+    assert 4 <= operators.count("MatMulIntegerToFloat") < 8
     assert answers(build(EXAMPLES / "kb.jsonl", encoder=tmp_path / "encoder"), "He takes [warfarin].") == ["warfarin"]

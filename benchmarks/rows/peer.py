@@ -139,10 +139,12 @@ def int8_model(english: bool) -> Any:
     torch.set_num_threads(1)
 
     name = "all-MiniLM-L6-v2" if english else "paraphrase-multilingual-MiniLM-L12-v2"
-    if not (folder := KEPT.with_name(f"int8-{name}")).exists():
+    kind = "avx512_vnni" if "avx512_vnni" in Path("/proc/cpuinfo").read_text() else "avx2"
+    if not (folder := KEPT.with_name(f"int8-{kind}-{name}")).exists():
         SentenceTransformer(f"sentence-transformers/{name}", device="cpu").save(str(folder))
-        export_dynamic_quantized_onnx_model(SentenceTransformer(str(folder), backend="onnx"), "avx2", str(folder))
-    model = SentenceTransformer(str(folder), backend="onnx", model_kwargs={"file_name": "onnx/model_quint8_avx2.onnx"})
+        exported = SentenceTransformer(str(folder), backend="onnx")
+        export_dynamic_quantized_onnx_model(exported, kind, str(folder), file_suffix="int8")
+    model = SentenceTransformer(str(folder), backend="onnx", model_kwargs={"file_name": "onnx/model_int8.onnx"})
     model.max_seq_length = 64
     return model
 

@@ -13,9 +13,10 @@ from recipes import runs
 
 import knowlink
 from knowlink.encode.export import ENGLISH, model_folder
+from knowlink.encode.pretrained import quiet_transformers
 from knowlink.inject.lesson import Pretraining
 from knowlink.inject.recipes import BUILT_IN
-from knowlink.train.tower import Tower, quiet_transformers
+from knowlink.train.tower import Tower
 from rows import Bench, Row, graphs, probes, tasks
 from rows.steps import NO_DROPOUT, step_seconds, trainer_seconds
 

@@ -189,7 +189,7 @@ def test_a_dev_set_that_the_corpus_holds_is_refused(train, world, tmp_path):
 
 
 def test_a_loaded_model_asks_the_hub_for_no_kernels(tiny):
-    from knowlink.train.tower import load_encoder
+    from knowlink.encode.pretrained import load_encoder
 
     assert not load_encoder(tiny).train().use_kernels
 

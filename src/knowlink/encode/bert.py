@@ -1,6 +1,6 @@
 """Fill an ONNX graph with a BERT checkpoint's weights, so that the BERT family needs no torch."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,11 @@ from knowlink.encode.graph import GraphBuilder
 WORD_EMBEDDINGS = "embeddings.word_embeddings.weight"
 
 
-def is_plain_bert(config: Mapping[str, Any]) -> bool:
-    """Say whether `bert_graph` computes what this configuration describes."""
+def has_bert_layers(config: Mapping[str, Any], families: Collection[str] = ("bert",)) -> bool:
+    """Say whether a configuration is of one of these families, with BERT's own layers and positions."""
     return (
-        config.get("model_type") == "bert"
-        and config.get("hidden_act") == "gelu"
+        config.get("model_type") in families
+        and config.get("hidden_act", config.get("activation")) == "gelu"
         and config.get("position_embedding_type", "absolute") == "absolute"
         and not config.get("is_decoder")
     )

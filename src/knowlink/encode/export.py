@@ -19,9 +19,10 @@ from knowlink.data.errors import InputError, KnowlinkError
 from knowlink.data.extras import install_command
 from knowlink.encode import bert
 from knowlink.encode.devices import open_session
-from knowlink.encode.graph import add_types, kept_layers, quantise
+from knowlink.encode.graph import add_types, check_layers, quantise
 from knowlink.encode.layout import open_tokenizer
 from knowlink.encode.manifest import FORMAT, GRAPH, MANIFEST, STATIC, TOKENIZER, Manifest, View
+from knowlink.formats.files import PathLike
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -72,7 +73,7 @@ def install_encoder(name: str, destination: Path, layers: int | None = None) -> 
         shutil.copyfile(source / file, destination / file)
 
 
-def model_folder(encoder: str | os.PathLike[str], weights: bool = True) -> Path:
+def model_folder(encoder: PathLike, weights: bool = True) -> Path:
     """Return the folder of a Hugging Face model, downloading it if need be."""
     name = os.fspath(encoder)
     model = Path(name) if Path(name).is_dir() else _downloaded(name)
@@ -131,9 +132,11 @@ def export(
     """Export a model's folder, and write its tokenizer. `types` is a table of token types to add to its words."""
     try:
         config = json.loads((model / "config.json").read_bytes())
-        if bert.is_plain_bert(config) and (model / TOKENIZER).is_file() and (model / "model.safetensors").is_file():
+        if bert.has_bert_layers(config) and (model / TOKENIZER).is_file() and (model / "model.safetensors").is_file():
             weights = bert.bare_weights(load_file(model / "model.safetensors"))
-            config["num_hidden_layers"] = kept_layers(config["num_hidden_layers"], layers)
+            if layers is not None:
+                check_layers(config["num_hidden_layers"], layers)
+                config["num_hidden_layers"] = layers
             graph, embeddings = bert.bert_graph(config, weights), weights[bert.WORD_EMBEDDINGS]
             tokenizer_path.write_bytes((model / TOKENIZER).read_bytes())
             positions = config["max_position_embeddings"]

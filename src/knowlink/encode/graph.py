@@ -44,11 +44,10 @@ class GraphBuilder:
         return self.constants[-1].name
 
 
-def kept_layers(depth: int, layers: int | None) -> int:
-    """Return how many of a model's layers to export."""
-    if layers is not None and not 1 <= layers <= depth:
+def check_layers(depth: int, layers: int) -> None:
+    """Refuse to keep more layers than a model has, or none."""
+    if not 1 <= layers <= depth:
         raise InputError(f"the layers to keep must be from 1 to the encoder's {depth}, not {layers}")
-    return layers or depth
 
 
 def add_types(model: onnx.ModelProto, table: Array, words: int) -> None:

@@ -7,10 +7,11 @@ from pathlib import Path
 import onnx
 import torch
 from onnxscript import optimizer
-from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers import AutoTokenizer
 
 from knowlink.data.arrays import Array
-from knowlink.encode.graph import OPSET, kept_layers
+from knowlink.encode.graph import OPSET, check_layers
+from knowlink.encode.pretrained import load_bare
 
 # RoBERTa and its kin start counting positions at 2.
 _RESERVED_POSITIONS = 2
@@ -29,17 +30,9 @@ def trace(folder: Path, tokenizer_path: Path, layers: int | None) -> tuple[onnx.
     """Save a model's tokenizer, and return its graph, its token embeddings and the most tokens it can read."""
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     tokenizer.backend_tokenizer.save(str(tokenizer_path))
-    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    model = load_bare(folder, layers, attn_implementation="eager")
     if layers is not None:
-        config.num_hidden_layers = kept_layers(config.num_hidden_layers, layers)
-    model = AutoModel.from_pretrained(
-        folder,
-        config=config,
-        use_safetensors=True,
-        trust_remote_code=False,
-        dtype=torch.float32,
-        attn_implementation="eager",
-    )
+        check_layers(model.config.num_hidden_layers, layers)
     encoder = model.get_encoder() if model.config.is_encoder_decoder else model
     positions = getattr(model.config, "max_position_embeddings", 512) - _RESERVED_POSITIONS
     example = torch.tensor([tokenizer("an example of some length")["input_ids"]] * 2)

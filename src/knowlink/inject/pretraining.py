@@ -13,6 +13,7 @@ import numpy as np
 from knowlink.data import progress, taught
 from knowlink.data.arrays import Array
 from knowlink.encode import export
+from knowlink.encode.pretrained import quiet_transformers
 from knowlink.formats import DocumentSource
 from knowlink.formats.files import PathLike
 from knowlink.inject import scoring
@@ -24,7 +25,6 @@ from knowlink.inject.texts import Passage
 from knowlink.train import output
 from knowlink.train.checkpoints import Standing
 from knowlink.train.loop import Loop, new_accelerator
-from knowlink.train.tower import quiet_transformers
 
 logger = logging.getLogger(__name__)
 

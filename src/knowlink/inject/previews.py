@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from knowlink.encode.pretrained import quiet_transformers
 from knowlink.formats import DocumentSource
 from knowlink.formats.files import PathLike
 from knowlink.inject.batches import Batches
 from knowlink.inject.course import Course
 from knowlink.inject.examples import Example, Layout
 from knowlink.inject.recipes import Recipe
-from knowlink.train.tower import quiet_transformers
 
 
 class Preview(NamedTuple):

@@ -55,9 +55,10 @@ def fill(
 
     edit.state.english = is_english(edit.state.lang or "")
     put(edit, entities, noted(corpus), None if new_ids else FEWEST_IDS, released=True)
-    if most_linked and not edit.records.sizes()[1]:
-        raise InputError("there are no labels to say which entities are the most linked; give a corpus")
     if most_linked:
+        _, labels, _ = edit.records.sizes()
+        if not labels:
+            raise InputError("there are no labels to say which entities are the most linked; give a corpus")
         edit.records.keep_most_linked(most_linked)
     set_dev(edit, noted(dev or ()))
     if not edit.records.changes.entities:

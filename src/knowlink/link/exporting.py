@@ -101,8 +101,7 @@ def _corpus(db: sqlite3.Connection, lost: list[str]) -> Iterator[Document]:
 def _command(state: State, out: Path, counts: dict[str, int], own_encoder: bool) -> str:
     options = {name: out / f"{name}.jsonl" for name, count in counts.items() if count}
     settings = {"encoder": out / "encoder" if own_encoder else state.encoder_name, "lang": state.lang}
-    given = (
-        options | settings | {"max-mentions": state.max_mentions, "layers": not own_encoder and state.layers}
-    ).items()
+    limits = {"max-mentions": state.max_mentions, "layers": None if own_encoder else state.layers}
+    given = (options | settings | limits).items()
     words = [word for name, value in given if value for word in (f"--{name}", str(value))]
     return shlex.join(["knowlink", "index", "NEW", *words, "--new-ids"])

@@ -26,8 +26,8 @@ def link(pipeline: Pipeline, held: Array, documents: list[Document]) -> list[Doc
     for place, fold in enumerate(np.where(np.isin(asked, texts), asked % _FOLDS, _NOT_HELD).tolist()):
         folds[fold].append(place)
     for fold, places in folds.items():
-        snapshot = pipeline.snapshot
-        rest = snapshot if fold == _NOT_HELD else snapshot.without(numbers[texts % _FOLDS == fold])
+        # The index's own snapshot brings its caches along.
+        rest = pipeline.snapshot if fold == _NOT_HELD else pipeline.snapshot.without(numbers[texts % _FOLDS == fold])
         answers = replace(pipeline, snapshot=rest).link_many([documents[place] for place in places])
         for place, answer in zip(places, answers, strict=True):
             linked[place] = answer

@@ -21,6 +21,7 @@ from knowlink.encode import export
 from knowlink.encode.encoder import Encoder
 from knowlink.encode.layout import MARKERS, plain
 from knowlink.encode.manifest import MANIFEST
+from knowlink.encode.pretrained import load_encoder, quiet_transformers
 from knowlink.formats import DocumentSource, EntitySource, documents_in
 from knowlink.formats.files import PathLike
 from knowlink.formats.together import reading_together
@@ -34,7 +35,6 @@ from knowlink.train.material import Material
 from knowlink.train.published import Published
 from knowlink.train.saving import save_encoder
 from knowlink.train.settings import Settings
-from knowlink.train.tower import load_encoder, quiet_transformers
 
 _LEAST_TAG_F1 = 20
 _BATCH_TOKENS = {"cpu": {"fast": 1536, "published": 4096}, "cuda": {"fast": 8192, "published": 32768}}

@@ -1,71 +1,23 @@
 """An unmodified Hugging Face encoder, made cheap to train."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-import transformers
 from torch import Tensor, distributed
 from torch.nn import functional
-from transformers import AutoModel
 
 from knowlink.data.arrays import Array, expand, offsets
-from knowlink.data.errors import KnowlinkError
 
 TOKEN_TYPES = 4
 # A word is seen seldom, so it learns faster than the layers.
 WORD_RATE = 3
-# On a GPU, transformers would otherwise fetch compiled kernels from the Hub whenever a model changes its mode.
-SAFELY: dict[str, Any] = {
-    "use_safetensors": True,
-    "trust_remote_code": False,
-    "use_kernels": False,
-    "dtype": torch.float32,
-}
 
 # On a CPU, a further pass costs about as much as this many padded tokens. A GPU would rather pad.
 _PADDING_A_PASS = {"cpu": 96, "cuda": 4096}
 _RATE_TIMES_WIDTH = 0.05
-
-
-@contextmanager
-def quiet_transformers() -> Iterator[None]:
-    """Keep transformers' own bars and notes out of the run's."""
-    logs = transformers.utils.logging
-    level, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
-    logs.set_verbosity_error()
-    logs.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logs.set_verbosity(level)
-        if bars:
-            logs.enable_progress_bar()
-
-
-@contextmanager
-def loading(folder: Path) -> Iterator[None]:
-    """Turn a failure to load a model into an error that names it."""
-    try:
-        yield
-    except Exception as error:  # A damaged or unsuitable model can fail anywhere in transformers.
-        raise KnowlinkError(f"{folder}: cannot load the model: {error!r:.300}") from error
-
-
-def load_encoder(folder: Path, layers: int | None = None) -> Any:
-    """Load a model's encoder in float32, perhaps only its first layers."""
-    with loading(folder):
-        model = AutoModel.from_pretrained(folder, **SAFELY)
-        if layers and layers < model.config.num_hidden_layers:
-            kinds = {"layer_types": model.config.layer_types[:layers]} if hasattr(model.config, "layer_types") else {}
-            model = AutoModel.from_pretrained(folder, num_hidden_layers=layers, **kinds, **SAFELY)
-    if model.config.is_encoder_decoder:
-        raise KnowlinkError(f"{folder}: an encoder-decoder model cannot be trained; choose an encoder such as BERT")
-    return model
 
 
 def default_rate(width: int) -> float:

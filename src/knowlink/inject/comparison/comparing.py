@@ -13,6 +13,7 @@ import numpy as np
 
 from knowlink.data import progress
 from knowlink.data.errors import InputError, KnowlinkError
+from knowlink.encode.pretrained import quiet_transformers
 from knowlink.formats import DocumentSource
 from knowlink.formats.files import PathLike, items_of, writing
 from knowlink.formats.tables import RowSource
@@ -29,7 +30,6 @@ from knowlink.inject.tuning.run import check_pairing
 from knowlink.inject.tuning.sources import Given, Sources
 from knowlink.link.store.folder import only_job
 from knowlink.train.loop import new_accelerator
-from knowlink.train.tower import quiet_transformers
 
 REPORT, TABLE, PLOT = "comparison.json", "comparison.md", "comparison.svg"
 

@@ -18,12 +18,13 @@ from transformers.modeling_outputs import BaseModelOutput
 from knowlink.data.documents import Document, DocumentLike, as_document
 from knowlink.data.errors import InputError, KnowlinkError
 from knowlink.encode.export import model_folder
+from knowlink.encode.pretrained import SAFELY, load_encoder, loading, quiet_transformers
 from knowlink.formats.files import PathLike, items_of
 from knowlink.graph.vectors import Vectors
 from knowlink.inject.examples import NO_ENTITY, Draft, Example, Layout
 from knowlink.inject.models.fusion import Fusion
 from knowlink.inject.texts import Span, Text, disjoint
-from knowlink.train.tower import SAFELY, encode_ragged, load_encoder, loading, quiet_transformers
+from knowlink.train.tower import encode_ragged
 
 FORMAT = 1
 ADDITIONS, ADDED_WEIGHTS = "knowlink_model.json", "knowlink_model.safetensors"

@@ -13,7 +13,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 from torch import Tensor, nn
 
 from knowlink.data.arrays import Array
-from knowlink.encode.bert import bert_graph
+from knowlink.encode.bert import bert_graph, has_bert_layers
 from knowlink.encode.graph import GraphBuilder, quantise
 from knowlink.encode.passes import TOKENS_A_PASS, passes_of
 from knowlink.inject.items import ENTITY, ID, TYPE
@@ -40,11 +40,7 @@ _SAMPLE = "The harbour of Lisbon was rebuilt after 1755, and aspirin is taken fo
 
 def can_quantise(model: KnowledgeEncoder) -> bool:
     """Say whether an encoder's layers are those of BERT."""
-    config = model.encoder.config.to_dict()
-    is_plain = config.get("position_embedding_type", "absolute") == "absolute" and not config.get("is_decoder")
-    return (
-        config["model_type"] in _FAMILIES and config.get("hidden_act", config.get("activation")) == "gelu" and is_plain
-    )
+    return has_bert_layers(model.encoder.config.to_dict(), _FAMILIES)
 
 
 class Int8Encoder:

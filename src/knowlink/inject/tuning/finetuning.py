@@ -9,8 +9,8 @@ from typing import Any
 
 from knowlink.data import progress, taught
 from knowlink.data.documents import is_english
-from knowlink.encode import export
-from knowlink.encode.export import model_folder
+from knowlink.encode.export import ENGLISH_ONLY, is_english_only, model_folder
+from knowlink.encode.pretrained import quiet_transformers
 from knowlink.formats import DocumentSource, EntitySource
 from knowlink.formats.files import PathLike
 from knowlink.formats.tables import RowSource
@@ -23,7 +23,6 @@ from knowlink.inject.tuning.settings import Settings
 from knowlink.inject.tuning.sources import Given, Sources
 from knowlink.train import output
 from knowlink.train.loop import new_accelerator
-from knowlink.train.tower import quiet_transformers
 
 logger = logging.getLogger(__name__)
 
@@ -89,9 +88,9 @@ def finetune(
             run.notes.append(f"time ran out after {report['epochs']:g} of {planned:.3g} epochs; --minutes gives more")
         _say(run.notes[said:])
         if accelerator.is_main_process:
-            english = export.is_english_only(os.fspath(encoder), folder)
+            english = is_english_only(os.fspath(encoder), folder)
             english &= all(is_english(each.lang or "en") for each in splits["train"])
-            setattr(run.model.encoder.whole.config, export.ENGLISH_ONLY, english)
+            setattr(run.model.encoder.whole.config, ENGLISH_ONLY, english)
             with progress.task("Saving"):
                 run.model.save(draft / output.RESULT)
                 taught.write(draft / output.RESULT, taught.read(folder))

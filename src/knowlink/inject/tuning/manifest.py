@@ -6,10 +6,10 @@ from typing import Self
 import msgspec
 
 from knowlink.data.errors import KnowlinkError
+from knowlink.encode.pretrained import loading
 from knowlink.inject.models.encoder import TASK
 from knowlink.inject.tasks.base import Label
 from knowlink.inject.tuning.settings import Settings
-from knowlink.train.tower import loading
 
 FORMAT = 1
 

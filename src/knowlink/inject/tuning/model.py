@@ -17,6 +17,7 @@ from knowlink.data import progress
 from knowlink.data.arrays import Array
 from knowlink.data.documents import Document, DocumentLike
 from knowlink.data.errors import InputError, KnowlinkError
+from knowlink.encode.pretrained import loading, quiet_transformers
 from knowlink.formats import DocumentSource
 from knowlink.formats.files import PathLike
 from knowlink.formats.tasks import as_example, examples_in
@@ -35,7 +36,7 @@ from knowlink.inject.tuning.preparer import Preparer
 from knowlink.inject.tuning.sources import ROLES, Given, Saved
 from knowlink.link.pipeline import batched
 from knowlink.train.devices import best_device
-from knowlink.train.tower import SeenWords, encode_ragged, loading, quiet_transformers
+from knowlink.train.tower import SeenWords, encode_ragged
 
 Precision = Literal["auto", "fp32"]
 

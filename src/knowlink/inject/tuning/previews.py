@@ -7,6 +7,7 @@ import numpy as np
 
 from knowlink.data.errors import InputError
 from knowlink.encode.export import model_folder
+from knowlink.encode.pretrained import quiet_transformers
 from knowlink.formats import DocumentSource
 from knowlink.formats.files import PathLike
 from knowlink.formats.tasks import examples_in
@@ -21,7 +22,6 @@ from knowlink.inject.tuning.run import check_pairing, set_up
 from knowlink.inject.tuning.settings import Settings
 from knowlink.inject.tuning.sources import Given, Sources
 from knowlink.link.editing import named
-from knowlink.train.tower import quiet_transformers
 
 _LOOKED_AT = 200
 

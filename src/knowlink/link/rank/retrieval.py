@@ -119,18 +119,18 @@ def _match_letters(snapshot: Snapshot, asking: list[Name], hashes: Array, second
 def _retrieve(snapshot: Snapshot, queries: Queries, by_letters: Hits, entities: int) -> NameHits:
     """Add to the hits by letters those by vector, until each query has names of at least `entities` entities."""
     near, crowded = _widening(snapshot, queries.vectors, entities, _WIDEST_OF_ITS_OWN)
-    parts = [scored_hits(snapshot, queries, *by_letters), near]
+    parts = [scored_hits(snapshot, queries, *by_letters), *near]
     if len(crowded):
         # Queries lost among thousands of like names share one wide search: from the first name that they have met.
-        runs, cache = Runs(near.query), snapshot.cache(f"beyond {entities}", _CACHED_CROWDS)
-        firsts = near.name[runs.first[np.searchsorted(near.query[runs.first], crowded)]]
+        met, cache = merge_hits(near), snapshot.cache(f"beyond {entities}", _CACHED_CROWDS)
+        firsts = met.name[met.query.searchsorted(crowded)]
         beyond = cache.through(firsts.tolist(), lambda new: [_beyond(snapshot, name, entities) for name in new])
         asked = np.repeat(crowded, list(map(len, beyond)))
         parts.append(scored_hits(snapshot, queries, asked, np.concatenate(beyond), 0.0))
     return merge_hits(parts)
 
 
-def _widening(snapshot: Snapshot, vectors: Array, entities: int, widest: int) -> tuple[NameHits, Array]:
+def _widening(snapshot: Snapshot, vectors: Array, entities: int, widest: int) -> tuple[list[NameHits], Array]:
     """Search, and again more widely where a few entities' names fill the hits. Also return where they still do."""
     parts, lacking, count = [], np.arange(len(vectors)), int(_NAMES_AN_ENTITY * entities)
     while True:
@@ -139,13 +139,13 @@ def _widening(snapshot: Snapshot, vectors: Array, entities: int, widest: int) ->
         found = np.bincount(asked[_new_entities(snapshot, asked, names)], minlength=len(lacking))
         lacking = lacking[(found < entities) & (np.bincount(asked, minlength=len(lacking)) == count)]
         if count >= widest or not len(lacking):
-            return merge_hits(parts), lacking
+            return parts, lacking
         count *= 3
 
 
 def _beyond(snapshot: Snapshot, name: int, entities: int) -> Array:
     """Return the nearest name of each of the entities that are nearest to an indexed name."""
-    hits = _widening(snapshot, snapshot.take("name_vectors", np.array([name])), entities, _WIDEST_SEARCH)[0]
+    hits = merge_hits(_widening(snapshot, snapshot.take("name_vectors", np.array([name])), entities, _WIDEST_SEARCH)[0])
     hits = hits.take(np.argsort(-hits.cosine, kind="stable"))
     return hits.name[np.sort(_new_entities(snapshot, hits.query, hits.name))[:entities]]
 
