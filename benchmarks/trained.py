@@ -12,13 +12,13 @@ from knowlink import train_encoder
 
 if __name__ == "__main__":
     options = parser(__doc__, SETS)
-    options.add_argument("--minutes", type=float, default=30)
+    options.add_argument("--steps", type=int, help="by default, as many as 30 minutes allow")
     args = options.parse_args()
     for name in args.sets:
         folder, encoder = args.data / name, args.indexes / f"{name}-encoder"
         if not encoder.exists():
             kb, corpus, dev = sources(folder)
-            train_encoder(encoder, kb, corpus, dev=dev, minutes=args.minutes)
+            train_encoder(encoder, kb, corpus, dev=dev, steps=args.steps)
         print(json.dumps({"set": name} | json.loads((encoder / "training.json").read_bytes())), flush=True)
         with cached(folder, args.indexes / name, encoder=encoder) as linker:
             report(linker, folder, args.tools, name, "default")

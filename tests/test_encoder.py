@@ -1,18 +1,23 @@
 import json
 import shutil
+from itertools import chain
 
 import numpy as np
 import onnx
 import pytest
-from helpers import EXAMPLES, answers
+from helpers import EXAMPLES, answers, invented_names
 from huggingface_hub import snapshot_download
+from hypothesis import given
+from hypothesis import strategies as st
 
 import knowlink
 from knowlink import KnowlinkError
+from knowlink.encode import export
 from knowlink.encode.encoder import Encoder
 from knowlink.encode.export import ENGLISH, install_encoder
 from knowlink.encode.layout import Excerpt
 from knowlink.encode.manifest import MANIFEST
+from knowlink.encode.passes import packed, runs_of
 
 TEXTS = ["renal failure", "kidney failure", "a", "the bridge over the river was closed in 1974", "heart attack"]
 
@@ -47,6 +52,25 @@ def test_codes_do_not_depend_on_the_batch(encoder):
     assert all((encoder.names([text])[0] == together[place]).all() for place, text in enumerate(TEXTS))
     spans = [Excerpt(text, 0, 1) for text in TEXTS]
     assert (np.concatenate([encoder.spans([span]) for span in spans]) == encoder.spans(spans)).all()
+
+
+def test_a_graph_of_format_2_gives_the_same_bits_as_a_packed_one(encoder, encoder_folder, tmp_path, monkeypatch):
+    folder = edit_manifest(encoder_folder, tmp_path / "e", lambda manifest: manifest.update(format=2))
+    monkeypatch.setattr(export, "pack", lambda *_: None)
+    graph = export.export(export.model_folder(ENGLISH), ENGLISH, tmp_path / "tokenizer.json").graph
+    assert graph != (folder / "model.onnx").read_bytes()
+    (folder / "model.onnx").write_bytes(graph)
+    words, plain = invented_names(40), Encoder(folder)
+    texts = [" ".join(words[: 1 + n % 13]) for n in range(60)] + [" ".join(words * 3)]
+    spans = [Excerpt(text, 0, 8) for text in texts]
+    assert (plain.names(texts) == encoder.names(texts)).all() and (plain.spans(spans) == encoder.spans(spans)).all()
+
+
+@given(st.lists(st.integers(0, 30)), st.integers(1, 40))
+def test_each_text_is_in_one_pass_and_only_a_lone_text_overfills_one(lengths, most):
+    passes = [list(chain(*runs)) for runs in packed(runs_of(lengths, most), lengths, most)]
+    assert sorted(chain(*passes)) == [place for place, length in enumerate(lengths) if length]
+    assert all(len(each) == 1 or 0 < sum(lengths[place] for place in each) <= most for each in passes)
 
 
 def test_weights_cannot_overflow_without_vnni(encoder_folder):

@@ -17,7 +17,7 @@ from knowlink.data.errors import KnowlinkError
 from knowlink.encode.devices import Device, check_device, open_session
 from knowlink.encode.layout import Excerpt, MarkedLayout, Tokens, covering, cut, open_tokenizer
 from knowlink.encode.manifest import ENTITY_GRAPH, GRAPH, HEADS, SEEN, STATIC, TOKENIZER, Manifest
-from knowlink.encode.passes import TOKENS_A_PASS, passes_of
+from knowlink.encode.passes import TOKENS_A_PASS, is_packed, packed, run_pass, runs_of
 from knowlink.encode.static import StaticVectors
 from knowlink.encode.tags import likely_spans
 from knowlink.encode.vectors import to_codes
@@ -29,6 +29,7 @@ Keep = Callable[[list[int], Array], None]
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 _TEXTS_AT_ONCE = 8192
+_TOKENS_WORTH_A_THREAD = 128
 _LEAST_REFERENCE_COSINE = 0.9
 
 
@@ -55,7 +56,7 @@ class Encoder:
 
     def __init__(self, folder: Path, device: Device = "cpu", threads: int = THREADS) -> None:
         check_device(device)
-        self._tokens_a_pass = TOKENS_A_PASS[device]
+        self._tokens_a_pass, self._threads = TOKENS_A_PASS[device], threads
         self.manifest = manifest = Manifest.read(folder)
         try:
             self.tokenizer = open_tokenizer(folder / TOKENIZER)
@@ -193,12 +194,15 @@ class Encoder:
         advance: progress.Advance,
     ) -> None:
         inputs = {"input_ids": tokens} | ({"types": types} if types else {})
-        passes = passes_of(map(len, tokens), self._tokens_a_pass)
+        lengths = list(map(len, tokens))
+        runs = runs_of(lengths, self._tokens_a_pass)
+        most = min(self._tokens_a_pass, max(_TOKENS_WORTH_A_THREAD, sum(lengths) // self._threads))
+        passes = packed(runs, lengths, most) if is_packed(session) else [[each] for each in runs]
 
-        def run(members: list[int]) -> int:
-            feed = {name: np.array([rows[member] for member in members], np.int64) for name, rows in inputs.items()}
-            keep(members, session.run(None, feed)[0])
-            return len(members)
+        def run(together: list[list[int]]) -> int:
+            for members, hidden in zip(together, run_pass(session, inputs, together), strict=True):
+                keep(members, hidden)
+            return sum(map(len, together))
 
         for done in self._pool.map(run, passes) if len(passes) > 1 else map(run, passes):
             advance(done)

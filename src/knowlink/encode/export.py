@@ -22,6 +22,7 @@ from knowlink.encode.devices import open_session
 from knowlink.encode.graph import add_types, check_layers, quantise
 from knowlink.encode.layout import open_tokenizer
 from knowlink.encode.manifest import FORMAT, GRAPH, MANIFEST, STATIC, TOKENIZER, Manifest, View
+from knowlink.encode.packing import pack
 from knowlink.formats.files import PathLike
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
@@ -132,7 +133,8 @@ def export(
     """Export a model's folder, and write its tokenizer. `types` is a table of token types to add to its words."""
     try:
         config = json.loads((model / "config.json").read_bytes())
-        if bert.has_bert_layers(config) and (model / TOKENIZER).is_file() and (model / "model.safetensors").is_file():
+        files = model / TOKENIZER, model / "model.safetensors"
+        if is_bert := bert.has_bert_layers(config) and all(map(Path.is_file, files)):
             weights = bert.bare_weights(load_file(model / "model.safetensors"))
             if layers is not None:
                 check_layers(config["num_hidden_layers"], layers)
@@ -160,6 +162,8 @@ def export(
     except Exception as error:  # A damaged or unsuitable model can fail anywhere in four libraries.
         raise KnowlinkError(f"encoder {name!r} cannot be exported: {error!r:.300}") from error
     quantise(graph)
+    if is_bert:
+        pack(graph, embeddings.shape[1])
     return Exported(graph.SerializeToString(), _static_table(embeddings), references, positions)
 
 

@@ -63,6 +63,11 @@ def add_types(model: onnx.ModelProto, table: Array, words: int) -> None:
     model.graph.input.append(helper.make_tensor_value_info("types", TensorProto.INT64, ["batch", "length"]))
 
 
+def rewrite(model: onnx.ModelProto, nodes: list[onnx.NodeProto], constants: list[onnx.TensorProto]) -> None:
+    """Replace a model's nodes and constants."""
+    model.graph.CopyFrom(helper.make_graph(nodes, "encoder", model.graph.input, model.graph.output, constants))
+
+
 def _rounded(weights: Array, axis: int, limit: int) -> tuple[Array, Array]:
     scale = np.maximum(np.abs(weights).max(axis, keepdims=True), 1e-12) / limit
     return np.rint(weights / scale).astype(np.int8), scale.astype(np.float32)
@@ -97,7 +102,7 @@ def quantise(model: onnx.ModelProto) -> None:
             graph.nodes.append(node)
     used = {name for node in graph.nodes for name in node.input}
     constants = [tensor for tensor in model.graph.initializer if tensor.name in used] + graph.constants
-    model.graph.CopyFrom(helper.make_graph(graph.nodes, "encoder", model.graph.input, model.graph.output, constants))
+    rewrite(model, graph.nodes, constants)
     if all(opset.domain != "com.microsoft" for opset in model.opset_import):
         model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
 
@@ -113,6 +118,5 @@ def with_float_products(path: Path) -> bytes:
             graph.add("MatMul", graph.add("DequantizeLinear", codes, step, middle), floats, output=node.output[0])
         else:
             graph.nodes.append(node)
-    tensors = [*constants.values(), *graph.constants]
-    model.graph.CopyFrom(helper.make_graph(graph.nodes, "encoder", model.graph.input, model.graph.output, tensors))
+    rewrite(model, graph.nodes, [*constants.values(), *graph.constants])
     return model.SerializeToString()

@@ -7,7 +7,7 @@ import msgspec
 
 from knowlink.data.errors import KnowlinkError
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, GRAPH, TOKENIZER, STATIC = "knowlink_encoder.json", "model.onnx", "tokenizer.json", "static.npy"
 ENTITY_GRAPH, HEADS, SEEN = "entities.onnx", "heads.safetensors", "seen.npy"
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from knowlink.data.arrays import Array
 from knowlink.encode.bert import bert_graph, has_bert_layers
 from knowlink.encode.graph import GraphBuilder, quantise
-from knowlink.encode.passes import TOKENS_A_PASS, passes_of
+from knowlink.encode.passes import TOKENS_A_PASS, runs_of
 from knowlink.inject.items import ENTITY, ID, TYPE
 from knowlink.inject.models.encoder import KnowledgeEncoder
 from knowlink.inject.models.fusion import Stream
@@ -69,7 +69,7 @@ class Int8Encoder:
 
     def __call__(self, windows: Sequence[Array]) -> Tensor:
         """Return the states of the windows' tokens in a row: (tokens, width)."""
-        passes = passes_of(map(len, windows), TOKENS_A_PASS["cpu"])
+        passes = runs_of(map(len, windows), TOKENS_A_PASS["cpu"])
         inputs = (self._inputs(torch.as_tensor(np.stack([windows[n] for n in each])).long()) for each in passes)
         # Whole passes side by side beat one pass split over threads.
         with ThreadPoolExecutor(threads := min(len(passes), torch.get_num_threads())) as pool:
