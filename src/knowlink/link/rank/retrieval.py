@@ -14,6 +14,7 @@ from knowlink.encode.vectors import paired_cosines
 from knowlink.link.rank.senses import Senses
 from knowlink.link.search.exact import Hits
 from knowlink.link.store.entries import NIL
+from knowlink.link.store.layout import spellings
 from knowlink.link.store.snapshot import Snapshot
 from knowlink.link.store.table import Table
 from knowlink.link.text.names import Name, read_name, spoken
@@ -37,6 +38,7 @@ class Queries(NamedTuple):
     hashes: Array
     second_hashes: Array
     expanded: Array
+    spellings: Array
     vectors: Array
 
     def take(self, places: Array) -> "Queries":
@@ -84,8 +86,9 @@ def look_up(
         hashes = np.array([name.hash for name in names], np.int64)
         seconds = np.array([read_name(w.second).hash if w.second else NO_SECOND_NAME for w in wordings], np.int64)
         by_letters = _match_letters(snapshot, names, hashes, seconds)
+        expanded, spelled = np.array([each.expanded for each in wordings], bool), spellings(names)
         meanwhile()
-    queries = Queries(names, hashes, seconds, np.array([each.expanded for each in wordings], bool), vectors())
+    queries = Queries(names, hashes, seconds, expanded, spelled, vectors())
     return queries, _retrieve(snapshot, queries, by_letters, entities)
 
 

@@ -13,7 +13,6 @@ from knowlink.data.arrays import Array, Runs, best_of_groups, expand, offsets
 from knowlink.link.rank.retrieval import NO_SECOND_NAME, NameHits, Queries
 from knowlink.link.rank.senses import Senses
 from knowlink.link.store.entries import NIL
-from knowlink.link.store.layout import spellings
 from knowlink.link.store.snapshot import Snapshot
 
 # The outcome that the right entity is in the index, but not among the candidates.
@@ -205,7 +204,7 @@ def _exactness_signals(snapshot: Snapshot, queries: Queries, senses: Senses, lin
     exact = np.flatnonzero(links.exact)
     owners, members = expand(senses.first_row[links.sense[exact]], senses.row_count[links.sense[exact]])
     theirs = snapshot.take("spellings", senses.row_ids[members])
-    ours, pair = spellings(queries.names)[links.query[exact][owners]], pairs.of[exact][owners]
+    ours, pair = queries.spellings[links.query[exact][owners]], pairs.of[exact][owners]
 
     def total(values: Array) -> Array:
         return np.bincount(pair, values, len(pairs.first))
@@ -262,11 +261,11 @@ def _compare_within_queries(signals: Signals, query: Array, queries: int) -> Sig
 
 
 def _query_signals(snapshot: Snapshot, queries: Queries) -> Signals:
-    spelled, count = spellings(queries.names), len(queries.names)
+    count = len(queries.names)
     return {
         "words": np.log([name.key.count(" ") + 1 for name in queries.names]),
         "length": np.log([len(name.plain) + 1 for name in queries.names]) - 2.5,
-        "acronym": spelled["acronym"],
+        "acronym": queries.spellings["acronym"],
         "numbered": np.array([name.numbers != 0 for name in queries.names]),
         "expanded": queries.expanded,
         "has_synonym": ~queries.expanded & (queries.second_hashes != NO_SECOND_NAME),
