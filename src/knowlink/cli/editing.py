@@ -131,7 +131,9 @@ def calibrate(
 @app.command(epilog="Example: knowlink reencode diseases --encoder tuned")
 def reencode(
     index: Index,
-    encoder: Annotated[str, Option(metavar="NAME|DIR", help="A trained encoder or a Hugging Face model.")],
+    encoder: Annotated[
+        str | None, Option(metavar="NAME|DIR", help="A trained encoder or a Hugging Face model. Default: the same.")
+    ] = None,
     layers: Layers = None,
     device: Device = "cpu",
     json: Json = False,

@@ -70,11 +70,12 @@ def fill(
     edit.state.first_edit = edit.state.next_number
 
 
-def reencode(edit: Edit, encoder: PathLike, means: Means, layers: int | None = None) -> None:
-    """Derive everything anew from the records, with another encoder."""
+def reencode(edit: Edit, encoder: PathLike | None, means: Means, layers: int | None = None) -> None:
+    """Derive everything anew from the records, with another encoder or a new copy of the same."""
     edit.forget_entries()
-    edit.state.layers = layers
-    install(edit, encoder)
+    if encoder or layers is not None:
+        edit.state.layers = layers
+    install(edit, encoder or edit.state.encoder_name)
     stored = (each.document for each in stored_documents(edit.db, edit.records.touched_documents()))
     _encode(edit, chain(stored, dev_documents(edit.db)), means, None)
 

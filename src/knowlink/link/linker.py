@@ -353,10 +353,11 @@ class Linker:
                 raise InputError(f"calibrating takes at least {FEWEST_LABELS} labels in all", editing.named(dev))
             return labels
 
-    def reencode(self, encoder: PathLike, *, layers: int | None = None) -> None:
+    def reencode(self, encoder: PathLike | None = None, *, layers: int | None = None) -> None:
         """Switch to another encoder, such as a trained one, and calibrate again. Every edit is kept.
 
-        Readers see the old index until the new one is whole. `layers` is as for `build`.
+        Readers see the old index until the new one is whole. `layers` is as for `build`. Without `encoder`, the
+        index's own is read again from where it came, and keeps its layers unless others are given.
         """
         with folder.editing(self._reader.folder) as edit:
             means = Means(self._device, self._cluster.encode if self._cluster else None)

@@ -13,8 +13,8 @@ from knowlink.link.rank.shortlist import Signals
 from knowlink.link.store.snapshot import Snapshot
 
 _NEWEST_CONTEXTS = 256
-# Pieces of this size fit the processor's cache.
-_SCORES_AT_ONCE = 2**15
+# Smaller pieces are quicker on one thread, but two then wait more for the interpreter's lock.
+_SCORES_AT_ONCE = 2**17
 # A context's vectors take as much memory as this many scores.
 _SCORES_A_CONTEXT = 48
 _VOTE_TEMPERATURE = 0.05
