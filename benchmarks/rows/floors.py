@@ -1,4 +1,4 @@
-"""How near knowlink runs to the rate of the libraries under it. These ratios cannot pass 1."""
+"""How near knowlink runs to the rate of the libraries under it. These ratios pass 1 only by noise."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
