@@ -131,8 +131,8 @@ def test_an_index_remembers_its_layers(build, encoder_folder, tmp_path):
     for encoder, layers, cause in (ENGLISH, 7, "from 1 to the encoder's 6"), (encoder_folder, 1, "cannot be cut"):
         with pytest.raises(KnowlinkError, match=cause):
             linker.reencode(encoder, layers=layers)
-    for given, kept in (None, 2), (1, 1):
-        linker.reencode(layers=given)
+    for asked, kept in (None, 2), (1, 1):
+        linker.reencode(layers=asked)
         assert linker.info()["layers"] == kept and answers(linker, "He takes [warfarine].") == ["warfarin"]
     linker.reencode(encoder_folder)
     assert linker.info()["layers"] is None
