@@ -42,6 +42,6 @@ def pack(model: onnx.ModelProto, width: int) -> None:
             graph.add("Loop", count, np.array(True), nothing, body=body, output=node.output[0])
         elif node.op_type != "Shape":
             graph.nodes.append(node)
-    for name, shape in ("positions", ["length"]), ("runs", ["runs", 2]):
-        model.graph.input.append(helper.make_tensor_value_info(name, TensorProto.INT64, shape))
+    model.graph.input.append(helper.make_tensor_value_info("positions", TensorProto.INT64, ["length"]))
+    model.graph.input.append(helper.make_tensor_value_info("runs", TensorProto.INT64, ["runs", 2]))
     rewrite(model, graph.nodes, [*model.graph.initializer, *graph.constants])
