@@ -26,14 +26,15 @@ def pack(model: onnx.ModelProto, width: int) -> None:
     The further inputs are the tokens' `positions` (tokens,), and the row's `runs` (runs, 2): how many texts, of what
     length. Attention takes the runs in turn, so nothing is padded, and a state is the same to the last bit.
     """
-    graph, second = GraphBuilder("packed_"), np.array([1])
-    sizes = graph.add("ReduceProd", "runs", second)
+    graph = GraphBuilder("packed_")
+    sizes = graph.add("ReduceProd", "runs", np.array([1]))
     graph.add("Sub", graph.add("CumSum", sizes, np.array(0), output="run_ends"), sizes, output="run_starts")
     graph.add("Pad", "runs", np.array([0, 0, 0, 1]), np.array(width), output="run_shapes")
     graph.add("Identity", np.array([1, -1, width]), output="row_shape")
-    graph.add("Identity", second, output="token_axis")
+    graph.add("Identity", np.array([1]), output="token_axis")
     count, nothing = graph.add("Size", sizes), np.zeros((1, 0, width), np.float32)
     for node in model.graph.node:
+        # A Shape and a Slice had taken the first positions, for texts of one length.
         if node.op_type == "Slice":
             graph.add("Gather", node.input[0], "positions", output=node.output[0])
         elif node.op_type == "MultiHeadAttention":

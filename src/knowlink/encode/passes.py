@@ -52,7 +52,8 @@ def run_pass(session: InferenceSession, inputs: Mapping[str, list[list[int]]], r
     rows = {name: [texts[place] for place in chain(*runs)] for name, texts in inputs.items()}
     if not is_packed(session):
         return session.run(None, {name: np.array(each, np.int64) for name, each in rows.items()})
-    counts, lengths = (shapes := np.array([(len(run), len(inputs["input_ids"][run[0]])) for run in runs], np.int64)).T
+    shapes = np.array([(len(run), len(inputs["input_ids"][run[0]])) for run in runs], np.int64)
+    counts, lengths = shapes.T
     feed = {name: np.fromiter(chain(*each), np.int64)[None] for name, each in rows.items()}
     feed |= {"runs": shapes, "positions": expand(np.zeros(counts.sum(), np.int64), lengths.repeat(counts))[1]}
     parts = np.split(session.run(None, feed)[0][0], (counts * lengths).cumsum()[:-1])
