@@ -52,6 +52,24 @@ def test_the_best_checkpoint_is_kept_rather_than_the_last(tmp_path):
     assert lesson.evaluate() == standing.best.figures
 
 
+@pytest.mark.parametrize(
+    ("scores", "slack", "kept"),
+    [
+        ([1, 5, 4.8, 4.7], 0.5, 3),
+        ([1, 5, 4.8, 4.4], 0.5, 2),
+        ([1, 5, 5, 4.9], 0, 1),
+        ([5, 4.9, 5], 0.5, 0),
+        ([4.9, 5, 4.8], 0.5, 1),
+    ],
+)
+def test_a_later_checkpoint_within_the_slack_is_kept_if_it_beats_the_start(tmp_path, scores, slack, kept):
+    lesson, weights = Line(), []
+    lesson.slack, lesson.milestones = slack, lambda total: set(range(1, total + 1))
+    lesson.evaluate = lambda: weights.append(lesson.weight.item()) or {"score": scores[len(weights) - 1]}
+    assert run(lesson, tmp_path, steps=len(scores) - 1, precision="fp32").best.step == kept
+    assert weights.index(lesson.weight.item()) == kept
+
+
 def test_minutes_become_steps_that_a_resumed_run_keeps(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "_SECONDS_TO_SAVE", 0)
     total = run(Line(pause=0.01), tmp_path, seconds=1).total

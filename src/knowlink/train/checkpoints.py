@@ -22,17 +22,20 @@ class Evaluation(msgspec.Struct):
 
 
 class Standing(msgspec.Struct):
-    """How far a run has come. `loss` is a running mean."""
+    """How far a run has come. `loss` is a running mean, and `slack` the lesson's."""
 
     step: int = 0
     total: int = 0
     loss: float = 0.0
     evaluations: list[Evaluation] = []
+    slack: float = 0.0
 
     @property
     def best(self) -> Evaluation:
-        """The evaluation with the highest score; of equals, the earliest."""
-        return max(self.evaluations, key=lambda evaluation: evaluation.figures["score"])
+        """The latest evaluation that beats the first and is within `slack` of the highest; or the earliest highest."""
+        highest = max(self.evaluations, key=lambda evaluation: evaluation.figures["score"])
+        floor = max(highest.figures["score"] - self.slack, self.evaluations[0].figures["score"])
+        return next((each for each in reversed(self.evaluations) if each.figures["score"] > floor), highest)
 
 
 def save(path: Path, standing: Standing, parts: dict[str, Tensors]) -> None:

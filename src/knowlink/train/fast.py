@@ -42,6 +42,9 @@ _DETECTOR_IN_SCORE = 0.01
 class Fast(EncoderLesson):
     """Trains the name view, the window view and the detector."""
 
+    # The detector goes on learning after the ranks have levelled off, and so small a gap in them is noise.
+    slack = 0.5
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup.settings)
         material, self._start, self._tokenizer = setup.material, setup.start, setup.tokenizer

@@ -55,11 +55,12 @@ class Lesson(torch.nn.Module):  # type: ignore[misc]
         enough_steps: After how many steps there is nothing more to gain from the data.
         slowdown: What the average step costs, as a multiple of what the first ones do.
         keeps_best: Whether the result is the checkpoint with the highest `score` on dev, or the last one.
+        slack: How far a later checkpoint's score may fall short of the highest, for it to be kept instead.
         scoring_steps: What all its scoring costs, in steps. If None, it is scored before training, and that is timed.
         decay: Over what share of the steps, at the end, the learning rate falls to nothing.
     """
 
-    keeps_best, decay = True, 1.0
+    keeps_best, slack, decay = True, 0.0, 1.0
     scoring_steps: float | None = None
 
     def __init__(self) -> None:
@@ -109,7 +110,7 @@ class Loop:
         self._model = accelerator.prepare_model(lesson)
         self._weights = {name: weight for name, weight in lesson.named_parameters() if weight.requires_grad}
         self._best: Tensors = {}
-        self._standing = Standing(total=schedule.steps or 0)
+        self._standing = Standing(total=schedule.steps or 0, slack=lesson.slack)
 
     def run(self) -> Standing:
         """Train to the end, and return the record of the run."""
