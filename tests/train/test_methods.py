@@ -188,6 +188,16 @@ def test_a_dev_set_that_the_corpus_holds_is_refused(train, world, tmp_path):
         train(tmp_path / "out", dev=world.train[:5])
 
 
+def test_the_report_gives_the_figures_of_the_checkpoint_that_is_kept(train, tmp_path, monkeypatch):
+    from knowlink.train.fast import Fast
+
+    scores = iter([1, 5, 4.9])
+    monkeypatch.setattr(Fast, "milestones", lambda *_: {1, 2})
+    monkeypatch.setattr(Fast, "evaluate", lambda _: {"score": next(scores)})
+    report = train(tmp_path / "out", steps=2)
+    assert (report["best_step"], report["after"]) == (2, {"score": 4.9})
+
+
 def test_a_loaded_model_asks_the_hub_for_no_kernels(tiny):
     from knowlink.encode.pretrained import load_encoder
 

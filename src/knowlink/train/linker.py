@@ -103,6 +103,8 @@ def train_encoder(
         standing = Loop(lesson, chosen, accelerator, draft / output.CHECKPOINT, started + 60 * chosen.minutes).run()
         first, best = standing.evaluations[0], standing.best
         improved = best.step > 0
+        # If the start is kept, the report shows how near training came.
+        after = best if improved else max(standing.evaluations[1:], key=lambda each: each.figures["score"])
         report = {
             "method": chosen.method,
             "encoder": name,
@@ -111,7 +113,7 @@ def train_encoder(
             "steps": standing.total,
             "best_step": best.step,
             "before": first.figures,
-            "after": max(standing.evaluations[1:], key=lambda each: each.figures["score"]).figures,
+            "after": after.figures,
             "evaluations": [{"step": each.step} | each.figures for each in standing.evaluations],
             "settings": msgspec.to_builtins(chosen),
         }
