@@ -152,5 +152,6 @@ def test_other_families_export_through_torch(tmp_path, build, family):
     expected = [torch_states(tmp_path / "model", text, 1).mean(0) for text in TEXTS]
     assert cosines(Encoder(tmp_path / "encoder").names(TEXTS), expected).min() > 0.995
     operators = [node.op_type for node in onnx.load(tmp_path / "encoder/model.onnx").graph.node]
-    assert 4 <= operators.count("MatMulIntegerToFloat") < 8
+    # ModernBERT has one product for queries, keys and values.
+    assert (4 if family == "ModernBert" else 6) <= operators.count("MatMulIntegerToFloat") < 8
     assert answers(build(EXAMPLES / "kb.jsonl", encoder=tmp_path / "encoder"), "He takes [warfarin].") == ["warfarin"]
