@@ -3,6 +3,7 @@
 The examples come from two sources. The linking sets' train and dev splits are ranked with all, few or none of
 the labels, and with and without part of the knowledge base. The model-written sentences in senses/ are dealt into
 small indexes, for what those sets lack: unrelated senses of one name, and knowledge bases of a few entities.
+Afterwards, run translation.py --fit, which adds a network of its own.
 """
 
 import argparse

@@ -14,7 +14,7 @@ import knowlink
 from knowlink import KnowlinkError
 from knowlink.encode import export
 from knowlink.encode.encoder import Encoder
-from knowlink.encode.export import ENGLISH, install_encoder
+from knowlink.encode.export import ENGLISH, MULTILINGUAL, install_encoder
 from knowlink.encode.layout import Excerpt
 from knowlink.encode.manifest import MANIFEST
 from knowlink.encode.passes import packed, runs_of
@@ -136,6 +136,14 @@ def test_an_index_remembers_its_layers(build, encoder_folder, tmp_path):
         assert linker.info()["layers"] == kept and answers(linker, "He takes [warfarine].") == ["warfarin"]
     linker.reencode(encoder_folder)
     assert linker.info()["layers"] is None
+
+
+def test_a_repair_with_another_model_keeps_the_layers_unless_that_is_exported(build, encoder_folder):
+    linker = build(EXAMPLES / "kb.jsonl", encoder=ENGLISH, layers=1)
+    for encoder, kept in (MULTILINGUAL, 1), (encoder_folder, None):
+        next(linker.path.glob("encoder-*/model.onnx")).unlink()
+        assert knowlink.check(linker.path, encoder=encoder).is_sound
+        assert linker.info()["layers"] == kept
 
 
 @pytest.mark.parametrize("family", ["Roberta", "DistilBert", "MPNet", "Electra", "ModernBert"])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from msgspec.structs import replace
 from typer import Argument, Option
 
 import knowlink
@@ -49,6 +50,7 @@ def link(
     type: Annotated[
         list[str] | None, Option("--type", metavar="TYPE", help="Answer only with this type. Repeatable.")
     ] = None,
+    lang: Annotated[str | None, Option(metavar="CODE", help="The language of documents that state none.")] = None,
     candidates: Candidates = 10,
     snippets: Snippets = False,
     show: Annotated[bool, Option("--show", help="Show the marked text even in a pipe.")] = False,
@@ -68,6 +70,8 @@ def link(
     written = output_format(target := output or STANDARD_STREAM, to, "documents")
     protect(output, [index, *inputs])
     documents = documents_in(files(inputs, format, column))
+    if lang:
+        documents = (replace(each, lang=each.lang or lang) for each in documents)
     options: dict[str, Any] = {"detect": detect, "exhaustive": exhaustive, "exact": exact}
     options |= {"types": type, "candidates": candidates}
     with setting_aside(rejects, index, inputs, output), knowlink.Linker.open(index, device=device, ray=ray) as linker:

@@ -216,6 +216,12 @@ def fingerprint(text: str) -> int:
         raise InputError(f"the text is not valid Unicode at character {error.start}") from None
 
 
-def is_english(lang: str) -> bool:
-    """Say whether a language tag, such as `en-GB`, means English."""
-    return lang.strip().lower().replace("_", "-").partition("-")[0] in {"en", "eng", "english"}
+def language(tag: str) -> str:
+    """Return the language of a tag such as `en-GB`."""
+    code = tag.strip().lower().replace("_", "-").partition("-")[0]
+    return "en" if code in {"eng", "english"} else code
+
+
+def is_english(tag: str) -> bool:
+    """Say whether a language tag means English."""
+    return language(tag) == "en"

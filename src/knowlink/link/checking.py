@@ -9,6 +9,7 @@ import msgspec
 from knowlink.data import progress
 from knowlink.data.errors import DamageError, KnowlinkError
 from knowlink.encode.encoder import Encoder
+from knowlink.encode.manifest import MANIFEST
 from knowlink.formats.files import PathLike
 from knowlink.link import building, editing
 from knowlink.link.columns import MappedFile
@@ -104,7 +105,9 @@ def _repair(edit: Edit, damaged: set[str], encoder: PathLike | None) -> None:
     if state.encoder in damaged and not _restore_encoder(edit, encoder):
         if not encoder:
             raise KnowlinkError(f"{state.encoder_name} no longer is the index's encoder; give one with --encoder")
-        return building.reencode(edit, encoder, building.Means())
+        # The layers of an exported encoder are settled already.
+        layers = None if Path(encoder, MANIFEST).is_file() else state.layers
+        return building.reencode(edit, encoder, building.Means(), layers)
 
     # What is younger than a lost part is derived again with it, since it may amend that part.
     lost = [each.since for each in state.segments if each.rows in damaged] + [0] * ("tombstones" in changed)

@@ -133,7 +133,7 @@ class Pipeline:
             return list(self._link(documents))
 
     def _link(self, documents: list[Document]) -> Iterator[Document]:
-        readings, pins = [Reading(each.text, each.title) for each in documents], self._pins(documents)
+        readings, pins = [Reading(each.text, each.title, each.lang) for each in documents], self._pins(documents)
         spans = [[(mention, 1.0) for mention in document.mentions or ()] for document in documents]
         if open_ended := [n for n, document in enumerate(documents) if self.detect or document.mentions is None]:
             texts, marked = [readings[n] for n in open_ended], [list(pins[n]) for n in open_ended]

@@ -1,6 +1,7 @@
 """Fit an index's model on its dev documents, and on its corpus by leaving documents out."""
 
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from knowlink.data import progress
 from knowlink.data.arrays import Runs
-from knowlink.data.documents import Document, fingerprint
+from knowlink.data.documents import Document, fingerprint, language
 from knowlink.link.fit.detector import fit_detector
 from knowlink.link.fit.examples import Examples, Trial, entity_numbers, gather
 from knowlink.link.fit.ranking import Effort, fit_ranking
@@ -27,6 +28,7 @@ _MOST_CHARACTERS = 3_000_000
 _MOST_DEV_WEIGHT = 3
 _UNLIKE = 1.5
 _LEAST_SEEN_WEIGHT = 300
+_MIXED, _SHARE_OF_COMMONEST = "mul", 0.1
 # Corpora seldom label what their knowledge base lacks, yet real text holds such names.
 _SIMULATED_NIL_SHARE = 0.01
 
@@ -41,7 +43,18 @@ def calibrate(db: sqlite3.Connection, snapshot: Snapshot, views: Views) -> Model
     # Whoever has trained an encoder wants all that its context can give.
     effort = Effort(thrifty=not views.encoder.manifest.method)
     model = fit_ranking(start, weighted_examples(db, views, every), effort)
-    return replace(fit_detector(model, every, views.encoder), examples=labels)
+    return replace(
+        fit_detector(model, every, views.encoder), languages=_languages(every, snapshot.state.lang), examples=labels
+    )
+
+
+def _languages(every: Sequence[Trial], default: str | None) -> list[str]:
+    """List the languages that have a fair share of the labels, or none if such a share is in no stated language."""
+    labels = Counter[str]()
+    for document in (document for trial in every for document in trial.documents):
+        labels[language(document.lang or default or _MIXED)] += len(document.mentions or ())
+    common = sorted(each for each, count in labels.items() if count >= _SHARE_OF_COMMONEST * max(labels.values()))
+    return [] if _MIXED in common else common
 
 
 def trials(db: sqlite3.Connection, snapshot: Snapshot, seen: frozenset[int]) -> Iterator[Trial]:

@@ -12,7 +12,7 @@ from knowlink.data.arrays import Array, Runs, offsets
 from knowlink.data.documents import Document
 from knowlink.link.pipeline import batches
 from knowlink.link.rank.shortlist import OTHER
-from knowlink.link.rank.stages import Outcomes
+from knowlink.link.rank.stages import Batch, Outcomes
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.snapshot import Snapshot
 from knowlink.link.text.sites import Reading, Site
@@ -78,10 +78,36 @@ def entity_numbers(db: sqlite3.Connection, ids: Iterable[str]) -> dict[str, int]
     return dict(row for id in set(ids) for row in db.execute(query, [id]))
 
 
+class Questions(NamedTuple):
+    """A batch, its `right` outcomes as site << 32 | entity, and the `times` and `weight` of `Examples`."""
+
+    batch: Batch
+    right: list[int]
+    times: Array
+    weight: Array
+
+    def marked(self, outcomes: Outcomes) -> Marked:
+        """Mark some outcomes. Where none is right, OTHER is."""
+        right, sites = np.isin(outcomes.site << 32 | outcomes.entity, self.right), Runs(outcomes.site)
+        signals = {name: values.astype(np.float32) for name, values in outcomes.signals.items()}
+        return Marked(
+            outcomes._replace(signals=signals), right | ((outcomes.entity == OTHER) & ~sites.any(right)[sites.of])
+        )
+
+
 def gather(
     db: sqlite3.Connection, snapshot: Snapshot, views: Views, documents: Sequence[Document]
 ) -> Iterator[Examples]:
-    """Rank the documents' mentions, and mark which outcomes are right given what the snapshot can know."""
+    """Rank the documents' mentions by both stages."""
+    for each in questions(db, snapshot, views, documents):
+        quick, full = each.batch.quick(), each.batch.full(np.arange(len(each.times)))
+        yield Examples(each.marked(quick), each.marked(full), each.times, each.weight)
+
+
+def questions(
+    db: sqlite3.Connection, snapshot: Snapshot, views: Views, documents: Sequence[Document]
+) -> Iterator[Questions]:
+    """Batch the documents' mentions, with the answers that are right given what the snapshot can know."""
     numbers = entity_numbers(db, (id for document in documents for m in document.mentions or () for id in m.ids))
     each = np.array(list(numbers.values()), np.int64)
     listed = snapshot.take("entity_name_counts", snapshot.entity_ids(each)) > 0
@@ -107,14 +133,5 @@ def gather(
     for batch in batches(snapshot, views, sites):
         size = len(batch.sites)
         pairs = [site << 32 | entity for site, gold in enumerate(golds[done : done + size]) for entity in gold]
-        quick, full = (_marked(each, pairs) for each in (batch.quick(), batch.full(np.arange(size))))
-        yield Examples(quick, full, *np.array(counts[done : done + size]).T)
+        yield Questions(batch, pairs, *np.array(counts[done : done + size]).T)
         done += size
-
-
-def _marked(outcomes: Outcomes, pairs: list[int]) -> Marked:
-    right, sites = np.isin(outcomes.site << 32 | outcomes.entity, pairs), Runs(outcomes.site)
-    signals = {name: values.astype(np.float32) for name, values in outcomes.signals.items()}
-    return Marked(
-        outcomes._replace(signals=signals), right | ((outcomes.entity == OTHER) & ~sites.any(right)[sites.of])
-    )

@@ -13,6 +13,7 @@ from knowlink.data.documents import Candidate, Evidence
 from knowlink.link.rank.corrections import corrected_sites, follow_corrections
 from knowlink.link.rank.model import Model
 from knowlink.link.rank.stages import Batch, Outcomes, doubt_signals, full_chances, leaders, quick_chances
+from knowlink.link.rank.translation import with_translations
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.snapshot import Snapshot
 
@@ -40,10 +41,10 @@ def answer(batch: Batch, model: Model, count: int, exhaustive: bool) -> list[Ans
         corrected = corrected_sites(batch)
         exhaustive |= not batch.views.encoder.manifest.size("name")
         onward = corrected | exhaustive | (model.gate(doubt_signals(outcomes, chances)) >= model.threshold)
-    answers = _answers(batch.snapshot, outcomes, chances, count, ~onward)
+    answers = _answers(batch.snapshot, outcomes, with_translations(batch, model, outcomes, chances), count, ~onward)
     if onward.any():
         quick, outcomes = outcomes, batch.full(np.flatnonzero(onward))
-        chances = full_chances(model, quick, chances, outcomes)
+        chances = with_translations(batch, model, outcomes, full_chances(model, quick, chances, outcomes))
         if corrected.any():
             follow_corrections(batch, np.flatnonzero(corrected), outcomes, chances)
         answers |= _answers(batch.snapshot, outcomes, chances, count, onward)

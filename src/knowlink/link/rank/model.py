@@ -19,6 +19,8 @@ class Model(msgspec.Struct):
         detector: Gives the log-odds that a name in a text is a mention.
         type_odds: For detection, how much likelier than others the names of each type are to be marked.
         blend: Gives those log-odds for an encoder with a detector of its own, from both.
+        translation: Scores each outcome of a name in an unseen language. Calibration leaves it as it is shipped.
+        languages: Those that calibration saw enough of; none if that is not known.
         examples: How many of the user's labels it was fitted on.
     """
 
@@ -29,6 +31,8 @@ class Model(msgspec.Struct):
     detector: Network
     type_odds: dict[str, float] = {}
     blend: Network | None = None
+    translation: Network | None = None
+    languages: list[str] = []
     examples: int = 0
 
 

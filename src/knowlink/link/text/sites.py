@@ -54,8 +54,8 @@ class Wording(msgspec.Struct, frozen=True, gc=False):
 class Reading:
     """One text, with its sentences and abbreviations found once for all its mentions."""
 
-    def __init__(self, text: str, title: str | None = None) -> None:
-        self.text, self.title = text, title or ""
+    def __init__(self, text: str, title: str | None = None, lang: str | None = None) -> None:
+        self.text, self.title, self.lang = text, title or "", lang
         self.bounds = sentence_bounds(text)
         self.abbreviations = Abbreviations(text)
 
