@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test test-all lint
@@ -28,5 +28,5 @@ lint: .venv/dev
 	touch $@
 
 .venv/train: .venv/dev
-	$(BIN)/python -m pip install --quiet --editable '.[all,peers]' torch==2.13.0
+	$(BIN)/python -m pip install --quiet --editable '.[all,peers]'
 	touch $@

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from comparisons import comparisons
 from sets import build, sources
@@ -21,8 +21,6 @@ from sets import build, sources
 import knowlink
 from knowlink import Linker, read_documents
 from knowlink.encode.export import ENGLISH, encoder_folder
-
-T = TypeVar("T")
 
 SEARCHES: dict[str, dict[str, bool]] = {"default": {}, "exhaustive": {"exhaustive": True}, "exact": {"exact": True}}
 # The seeds are fresh: those of comparisons.py start at 0 and at 100.
@@ -32,7 +30,7 @@ COMPARISONS: dict[str, dict[str, Any]] = {
 }
 
 
-def timed(work: Callable[[], T]) -> tuple[T, float]:
+def timed[T](work: Callable[[], T]) -> tuple[T, float]:
     """Return a call's result and its seconds."""
     started = time.perf_counter()
     return work(), round(time.perf_counter() - started, 2)

@@ -38,6 +38,12 @@ def test_a_network_learns_what_no_linear_model_can_unless_held_stiff():
     assert sigmoid(stiff(signals)) == pytest.approx(0.5, abs=0.01)
 
 
+def test_a_held_signal_counts_as_if_it_had_that_value():
+    a, b = np.random.default_rng(0).normal(size=(2, 50))
+    network = Network.blank(["a", "b"], 3).fitted({"a": a, "b": b}, binary_loss(a > b, np.ones(50)), 0.1, 20)
+    assert network.holding({"a": 0.7, "c": 1})({"b": b}) == pytest.approx(network({"a": np.full(50, 0.7), "b": b}))
+
+
 def test_dev_makes_probabilities_honest_and_is_never_indexed(build):
     plain, fitted, test = build(KB), build(KB, dev=noisy(500, 1)), noisy(500, 2)
     assert plain.evaluate(test)["calibration_error"] > 20

@@ -1,10 +1,10 @@
 import json
+import shutil
 
 import pytest
-from helpers import doc, invented_names, run
+from helpers import answers, doc, invented_names, run
 
 from knowlink import Linker
-from knowlink.link.rank.model import load_model
 
 PLACES = ["Giappone", "Grecia", "Polonia", "Sicilia", "Unione Sovietica", "terremoto"]
 FOREIGN = [
@@ -21,10 +21,6 @@ def italian(lang="it"):
     """As in an encyclopedia, a name that is met for the first time is always a new entity."""
     names = [*PLACES * 4, *invented_names(120)]
     return [doc(f"Il libro {n} parla di [{name}].", name, lang=lang) for n, name in enumerate(names)]
-
-
-def languages(linker):
-    return load_model(linker._latest().model).languages
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +43,35 @@ def test_known_names_and_the_corpus_language_are_answered_as_calibrated(linker):
         return linker.link(doc(text, lang=lang)).mentions[0]
 
     assert mention("On [Grecia].", "en") == mention("On [Grecia].", "it")
-    assert mention("Su [Greece].", "IT-ch") == mention("Su [Greece].", None) != mention("Su [Greece].", "en")
+    for lang in "IT-ch", "ita", "Italian", "und", "xx", " ", None:
+        assert mention("Su [Greece].", lang) == mention("Su [Greece].", "it") != mention("Su [Greece].", "en")
+
+
+@pytest.mark.parametrize("lang", [None, "und"])
+def test_without_a_language_another_script_shows_that_a_name_is_foreign(linker, lang):
+    assert linker.link(doc("Книга называется [Япония].", lang=lang)).mentions[0].entity == "Giappone"
+
+
+@pytest.fixture
+def editable(linker, tmp_path):
+    with Linker.open(shutil.copytree(linker.path, tmp_path / "copy")) as copy:
+        yield copy
+
+
+def test_a_first_type_does_not_count_against_its_entity_and_a_lone_candidate_can_be_a_translation(editable):
+    before = editable.link(known := doc("Il libro parla di [Grecia].", lang="it")).mentions[0]
+    editable.add([{"id": "Grecia", "name": "Grecia", "types": ["country"]}])
+    for types in None, ["country"]:
+        assert editable.link(known, types=types).mentions[0].probability > before.probability - 0.01
+    assert answers(editable, "The book is about [Greece].", types=["country"]) == ["Grecia"]
+
+
+@pytest.mark.parametrize("exhaustive", [False, True])
+def test_a_first_nil_label_decides_like_sentences_and_leaves_the_name_its_entity_elsewhere(editable, exhaustive):
+    editable.add(corpus=[doc("Il mio cane si chiama [Sicilia] e abbaia molto.", None, lang="it")])
+    texts = ["Il nostro cane si chiama [Sicilia] e abbaia sempre.", "Un altro libro parla di [Sicilia]."]
+    linked = editable.link_many([doc(text, lang="it") for text in texts], exhaustive=exhaustive)
+    assert [each.mentions[0].entity for each in linked] == [None, "Sicilia"]
 
 
 def test_the_command_gives_a_language_to_documents_that_state_none(linker):
@@ -69,4 +93,4 @@ def test_the_command_gives_a_language_to_documents_that_state_none(linker):
 )
 def test_calibration_notes_its_languages_only_if_it_knows_them(build, langs, default, seen):
     corpus = [each | {"lang": lang} for each, lang in zip(italian(), langs, strict=False)]
-    assert languages(build(corpus=corpus, lang=default)) == seen
+    assert build(corpus=corpus, lang=default).info()["calibrated_languages"] == seen

@@ -207,6 +207,8 @@ def test_a_table_of_texts_or_of_mentions(file):
         [],
         [("gout", "D1")],
     ]
+    (unlinked,) = next(read_documents(file("a.csv", "text,mention\nAda met Bo.,Bo\n"))).mentions
+    assert (unlinked.start, unlinked.end) == (8, 10) and "entity" not in unlinked.to_dict()
     assert next(read_documents(file("a.tsv", "x\tIt is.\n"), columns={"text": "2"})).text == "It is."
 
 

@@ -157,7 +157,7 @@ def test_the_graphs_for_a_gpu_agree_with_the_processors(encoder_folder, monkeypa
     by_graph, plain = (
         exact.best_hits(hits, 5) for hits in (exact.nearest_by_graph(*given, "cpu"), exact.nearest_among(*given))
     )
-    assert all(map(np.array_equal, by_graph, plain))
+    assert all(map(np.array_equal, by_graph, plain, strict=True))
 
     texts, each = ["mitral stenosis", "a fast and irregular heartbeat"], np.arange(2)
     usual = Encoder(encoder_folder).names(texts)

@@ -144,7 +144,7 @@ def calibrated(labels: int, json: bool) -> None:
         )
 
 
-def changes(verb: str, made: "Changes", json: bool) -> None:
+def changes(verb: str, made: Changes, json: bool) -> None:
     """Say what an edit did."""
     if json:
         return as_json(made)

@@ -135,7 +135,7 @@ def pretraining(out: Path, report: Mapping[str, Any], json: bool) -> None:
     return typer.echo(f"\nSaved the encoder in {out}, after {spent}. Use it as `--encoder {out}`.")
 
 
-def previews(examples: "Sequence[Preview]", json: bool) -> None:
+def previews(examples: Sequence[Preview], json: bool) -> None:
     """Show built examples, each with its targets."""
     if json:
         return as_json({"examples": [each._asdict() for each in examples]})

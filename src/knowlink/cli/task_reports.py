@@ -41,7 +41,7 @@ def finetuning(out: Path, report: Mapping[str, Any], json: bool) -> None:
     return typer.echo(f"Saved the model in {out}, after {spent}. Use it with `knowlink predict {out} INPUT`.")
 
 
-def previews(examples: "Sequence[TaskPreview]", json: bool) -> None:
+def previews(examples: Sequence[TaskPreview], json: bool) -> None:
     """Draw each example's sentence tree, and its tokens with the visible matrix."""
     if json:
         records = [each._asdict() | {"tokens": [token._asdict() for token in each.tokens]} for each in examples]
@@ -72,7 +72,7 @@ def comparison(out: Path, report: Mapping[str, Any], json: bool) -> None:
     rows = tables.table(report)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        line("  ".join(map(str.ljust, row, widths)).rstrip())
+        line("  ".join(map(str.ljust, row, widths, strict=True)).rstrip())
     for text in ("", tables.legend(report), *(f"Note: {note}." for note in report["notes"])):
         line(text)
     return typer.echo(f"Saved the table, the plot and the figures in {out}.")

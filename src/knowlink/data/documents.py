@@ -38,7 +38,7 @@ class Evidence(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaul
             return f'{self.kind} "{self.text}"'
         return f"{self.document}[{self.start}:{self.end}]" + (f' "{self.sentence}"' if self.sentence else "")
 
-    def unquoted(self) -> "Evidence":
+    def unquoted(self) -> Evidence:
         """Return this evidence without any labelled text, which may be confidential."""
         return Evidence("mention", None, self.document, self.start, self.end) if self.kind == "mention" else self
 

@@ -48,7 +48,7 @@ class Entity(msgspec.Struct):
             record["relations"] = self.relations
         return record | self.extra if self.extra else record
 
-    def merged(self, other: "Entity") -> "Entity":
+    def merged(self, other: Entity) -> Entity:
         """Combine two records of one id, losing no name; this one's name and description stay."""
         names = dict.fromkeys([self.name, *self.aliases, other.name, *other.aliases])
         return Entity(

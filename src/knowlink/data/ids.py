@@ -30,7 +30,7 @@ class _Form(NamedTuple):
     prefix: str = ""
     address: str = ""
 
-    def agrees(self, other: "_Form") -> bool:
+    def agrees(self, other: _Form) -> bool:
         """Say whether two ids with one local part can be the same. A bare number is in many vocabularies."""
         if not self.local.replace(".", "").isdigit() or not any(self[1:]) or not any(other[1:]):
             return True

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Protocol, TypeVar
-
-T = TypeVar("T")
+from typing import Protocol
 
 
 class Advance(Protocol):
@@ -39,7 +37,7 @@ def task(description: str | None, total: int | None = None) -> AbstractContextMa
     return watcher(description, total) if watcher and description else nullcontext(unwatched)
 
 
-def tracked(items: Iterable[T], description: str | None, total: int | None = None) -> Iterator[T]:
+def tracked[T](items: Iterable[T], description: str | None, total: int | None = None) -> Iterator[T]:
     """Yield the items as a task."""
     with task(description, total) as advance:
         for item in items:

@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 
 from knowlink.data.errors import InputError
 
 Id = Annotated[str, msgspec.Meta(min_length=1)]
-R = TypeVar("R", bound=msgspec.Struct)
 
 MAX_DEPTH = 100
 
 
-def parse(record: object, kind: type[R], keys: frozenset[str], origin: str, nullable: str = "") -> R:
+def parse[R: msgspec.Struct](record: object, kind: type[R], keys: frozenset[str], origin: str, nullable: str = "") -> R:
     """Check the known `keys` of a JSON object, and keep the others in the result's `extra`.
 
     A known key that is null counts as absent, as table tools write it, unless it is the `nullable` one.
@@ -42,7 +41,7 @@ def parse(record: object, kind: type[R], keys: frozenset[str], origin: str, null
         raise InputError(f"bad {_noun(kind)}: {error}", origin) from None
 
 
-def as_written(record: dict[str, Any], kind: type[R]) -> R | None:
+def as_written[R: msgspec.Struct](record: dict[str, Any], kind: type[R]) -> R | None:
     """Check an object in one call, which is enough for most; None says that it needs the care of `parse`."""
     try:
         return msgspec.convert(record, kind, strict=False)

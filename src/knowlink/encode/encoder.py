@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -22,7 +22,6 @@ from knowlink.encode.static import StaticVectors
 from knowlink.encode.tags import likely_spans
 from knowlink.encode.vectors import to_codes
 
-T = TypeVar("T")
 # Takes the places of some texts of one length, and their states (texts, tokens, width).
 Keep = Callable[[list[int], Array], None]
 
@@ -41,7 +40,7 @@ def _session(graph: Path, device: Device) -> onnxruntime.InferenceSession:
     return open_session(with_float_products(graph), device)
 
 
-def _parts(items: Sequence[T], task: str | None) -> Iterator[tuple[int, Sequence[T], progress.Advance]]:
+def _parts[T](items: Sequence[T], task: str | None) -> Iterator[tuple[int, Sequence[T], progress.Advance]]:
     """Split a task, so that only a part's tokens are held at once. Yield each part after its first item's place."""
     with progress.task(task, len(items)) as advance:
         for first in range(0, len(items), _TEXTS_AT_ONCE):
@@ -159,7 +158,7 @@ class Encoder:
             tokens = [cut(encoding.ids, self.manifest.views[view]) for encoding in encodings]
             self._run(self._session, tokens, None, each, advance)
 
-    def _marked(
+    def _marked[T](
         self, items: Sequence[T], lay: Callable[[Sequence[T]], list[Tokens]], second_tower: bool, task: str | None
     ) -> Array:
         codes = np.zeros((len(items), 2, self.manifest.context_size), np.int8)

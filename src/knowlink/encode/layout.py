@@ -27,13 +27,13 @@ class Excerpt(NamedTuple):
     title: str = ""
 
     @classmethod
-    def around(cls, text: str, start: int, end: int, title: str) -> "Excerpt":
+    def around(cls, text: str, start: int, end: int, title: str) -> Excerpt:
         """Keep of a document what a marked window can hold."""
         left, span = text[max(0, start - _REACH) : start], text[start : min(end, start + _REACH)]
         return cls(left + span + text[end : end + _REACH], len(left), len(left) + len(span), title[:_REACH])
 
     @classmethod
-    def describing(cls, name: str, description: str) -> "Excerpt":
+    def describing(cls, name: str, description: str) -> Excerpt:
         """Make a description into a window whose span is the entity's name."""
         return cls(f"{name}: {description}", 0, len(name))
 

@@ -44,7 +44,7 @@ class Manifest(msgspec.Struct):
     detector: bool = False
 
     @classmethod
-    def read(cls, folder: Path) -> "Manifest":
+    def read(cls, folder: Path) -> Manifest:
         """Read a folder's manifest, and refuse one from a later release."""
         try:
             record = msgspec.json.decode((folder / MANIFEST).read_bytes(), type=dict)

@@ -1,7 +1,7 @@
 """The further inputs of pre-training: dialogues, labelled pairs of texts, and word vectors."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -14,7 +14,6 @@ from knowlink.formats.files import PathLike, display_name, is_path, items_of, nu
 from knowlink.formats.source import Source
 
 RecordSource = PathLike | Iterable[PathLike | Mapping[str, Any]]
-R = TypeVar("R", bound=msgspec.Struct)
 
 _Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
@@ -40,7 +39,7 @@ class LabelledPair(msgspec.Struct):
     label: str | int
 
 
-def records_in(source: RecordSource, kind: type[R]) -> Iterator[R]:
+def records_in[R: msgspec.Struct](source: RecordSource, kind: type[R]) -> Iterator[R]:
     """Stream the checked records of a file of JSON lines, or of any mix of files and JSON objects."""
     keys = frozenset(kind.__struct_fields__)
     for item in items_of(source, (Mapping,)):

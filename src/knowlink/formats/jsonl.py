@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 import msgspec
 
@@ -13,8 +12,6 @@ from knowlink.formats.files import MAX_LINE_BYTES, PathLike, decode, numbered_by
 from knowlink.formats.quotes import Claim, placed
 from knowlink.formats.rejects import reject
 from knowlink.formats.source import Source
-
-T = TypeVar("T")
 
 _DECODER = msgspec.json.Decoder()
 _NOT_LINES = re.compile(r"\s*(\[\s*(\{|]|\Z)|\{[^\n]*+(?<=[\[{,])\n)")
@@ -29,7 +26,7 @@ def records(source: Source) -> Iterator[tuple[object, str]]:
         origin = f"{name}:{number}"
         try:
             record = _DECODER.decode(line)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
             # The line may only be blank, or have a byte-order mark.
             try:
                 if not (text := decode(line, name, number)).strip():
@@ -48,7 +45,7 @@ def _parsed(line: str, origin: str) -> object:
         raise InputError(f"expected one JSON object a line: {_cause(error)}", origin) from None
 
 
-def _checked(source: Source, check: Callable[[object, str], T]) -> Iterator[T]:
+def _checked[T](source: Source, check: Callable[[object, str], T]) -> Iterator[T]:
     for record, origin in records(source):
         try:
             yield check(record, origin)

@@ -36,7 +36,7 @@ class Claim(Struct, gc=False):
     origin: str
 
     @classmethod
-    def of_parts(cls, parts: Sequence[tuple[int, int]], quote: str | None, origin: str, *fields: Any) -> "Claim":
+    def of_parts(cls, parts: Sequence[tuple[int, int]], quote: str | None, origin: str, *fields: Any) -> Claim:
         """Take a mention that may be discontinuous. It spans all its parts, and is checked by the first.
 
         Its other `fields` are in `Mention`'s order.

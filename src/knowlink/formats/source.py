@@ -54,7 +54,7 @@ class File(str):
 class Source:
     """An open file, or a folder. Its notes are logged once it has been read."""
 
-    def __init__(self, file: File, path: Path, stream: BufferedReader | None, parent: "Source | None") -> None:
+    def __init__(self, file: File, path: Path, stream: BufferedReader | None, parent: Source | None) -> None:
         self.file, self.name, self.path, self._stream = file, display_name(file), path, stream
         # What a reader that only looked at the opening leaves for the one that reads on.
         self.resumed: Iterator[Any] | None = None
@@ -63,7 +63,7 @@ class Source:
 
     @classmethod
     @contextmanager
-    def open(cls, path: PathLike, parent: "Source | None" = None) -> Iterator[Self]:
+    def open(cls, path: PathLike, parent: Source | None = None) -> Iterator[Self]:
         """Open a file, a folder or `-`. The notes of a file that is a part of a `parent` go to that."""
         file = File(path, columns=parent.file.columns, lang=parent.file.lang) if parent else File(path)
         place = as_path(path)

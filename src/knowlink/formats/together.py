@@ -23,7 +23,7 @@ def reading_together(
     kb: EntitySource | None,
     corpus: DocumentSource | None,
     lang: str | None = None,
-    forecast: "Callable[[Forecast], None]" = lambda _: None,
+    forecast: Callable[[Forecast], None] = lambda _: None,
 ) -> Iterator[tuple[Iterator[Entity], Iterator[Document]]]:
     """Give a stream of entities, with their names in `lang` if that is one language, and a stream of documents.
 
@@ -81,7 +81,7 @@ def _format(item: Any, kind: Kind) -> str:
         return format_of(source, kind)
 
 
-def _open(path: PathLike, qids: list[PathLike], forecast: "Callable[[Forecast], None]", stack: ExitStack) -> "Dump":
+def _open(path: PathLike, qids: list[PathLike], forecast: Callable[[Forecast], None], stack: ExitStack) -> Dump:
     from knowlink.formats.wikipedia.dump import Dump
 
     return stack.enter_context(Dump(stack.enter_context(Source.open(path)), qids, forecast))

@@ -21,7 +21,7 @@ class Words(NamedTuple):
     starts: Array
     ends: Array
 
-    def part(self, numbers: range) -> "Words":
+    def part(self, numbers: range) -> Words:
         """Take some consecutive words."""
         return Words(*(column[numbers.start : numbers.stop] for column in self))
 
@@ -58,7 +58,7 @@ class Item(msgspec.Struct, gc=False):
         """The number of tokens."""
         return sum(map(len, self.windows))
 
-    def apart(self) -> Iterator[tuple["Item", slice]]:
+    def apart(self) -> Iterator[tuple[Item, slice]]:
         """Split an item of one text into one for each window, each with the numbers of the words that it reads."""
         bounds = offsets(np.array([len(each) for each in self.windows]))
         cuts = self.places[self.words.firsts].searchsorted(bounds).tolist()

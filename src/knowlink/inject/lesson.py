@@ -43,7 +43,7 @@ class Pretraining(Lesson):
         self._new_head = bool(course.masking) and not self.model.has_head
         self._stage = len(course.stages) - 1
 
-    def train(self, mode: bool = True) -> "Pretraining":
+    def train(self, mode: bool = True) -> Pretraining:
         """Keep the encoder's dropout off unless it is asked for: it costs a quarter of a step on a CPU."""
         super().train(mode)
         self.model.train(mode and self.settings.dropout)

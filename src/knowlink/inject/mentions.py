@@ -136,7 +136,7 @@ class ShuffledFinder(Finder):
 
     def mentions(self, documents: Sequence[Document], blind: bool = False) -> list[list[Span]]:
         """Move each document's mentions."""
-        return list(map(_moved, (each.text for each in documents), super().mentions(documents, blind)))
+        return list(map(_moved, (each.text for each in documents), super().mentions(documents, blind), strict=True))
 
 
 def _moved(text: str, mentions: list[Span]) -> list[Span]:

@@ -5,16 +5,13 @@ import sqlite3
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from hashlib import blake2b
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from knowlink.data.documents import fingerprint
 from knowlink.data.errors import KnowlinkError
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 2000
 _LARGEST_HELD_OUT_SHARE = 0.25
@@ -37,7 +34,7 @@ class _Scratch:
         (self.count,) = self.db.execute("SELECT count(*) FROM items").fetchone()
 
 
-def shuffled(
+def shuffled[T](
     items: Iterable[T], kind: type[T], group: Callable[[T], str], content: Callable[[T], str]
 ) -> tuple[int, Iterator[T]]:
     """Read all the items, and return their number and a stream of them in an order that follows from their groups.
@@ -57,7 +54,7 @@ def shuffled(
     return scratch.count, stream()
 
 
-class Spool(Generic[T]):
+class Spool[T]:
     """A list of records on disk. `digest` is a hash of them all."""
 
     def __init__(self, items: Iterable[T], kind: type[T]) -> None:
@@ -86,14 +83,14 @@ class Spool(Generic[T]):
         )
 
 
-class Split(Generic[T]):
+class Split[T]:
     """Shuffled records, of which the first `held_out` are never trained on."""
 
     def __init__(self, items: Spool[T], held_out: int) -> None:
         self.items, self.dev, self.train = items, range(held_out), range(held_out, len(items))
 
     @classmethod
-    def of(cls, items: Spool[T], group: Callable[[T], Hashable]) -> "Split[T]":
+    def of(cls, items: Spool[T], group: Callable[[T], Hashable]) -> Split[T]:
         """Hold out a twentieth, to the end of a group unless that takes too much."""
         if len(items) < 2:
             return cls(items, 0)
@@ -106,7 +103,7 @@ class Split(Generic[T]):
     def __bool__(self) -> bool:
         return bool(self.dev and self.train)
 
-    def derive(self, make: Callable[[T], Iterable[U]], kind: type[U]) -> "Split[U]":
+    def derive[U](self, make: Callable[[T], Iterable[U]], kind: type[U]) -> Split[U]:
         """Make any number of new records from each one, on the same side of the split."""
         held_out = 0
 
@@ -142,7 +139,7 @@ class _Order(NamedTuple):
     stride: int
 
     @classmethod
-    def drawn(cls, length: int, rng: np.random.Generator) -> "_Order":
+    def drawn(cls, length: int, rng: np.random.Generator) -> _Order:
         # Near the golden section, a few strides in a row land far apart, and so in different documents.
         stride = int(length * rng.uniform(0.6, 0.64)) + 1
         while math.gcd(stride, length) != 1:

@@ -32,7 +32,7 @@ class Text(msgspec.Struct, array_like=True):
     phrases: list[Span] | None = None
     number: int = -1
 
-    def part(self, start: int, end: int) -> "Text":
+    def part(self, start: int, end: int) -> Text:
         """Cut some characters out, with the spans that lie inside them."""
 
         def inside(spans: list[Span]) -> list[Span]:

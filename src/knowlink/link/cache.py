@@ -3,17 +3,13 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import islice
 from threading import Lock
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from knowlink.data.arrays import Array
 
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
 
-
-class Cache(Generic[K, V]):
+class Cache[K: Hashable, V]:
     """Keeps the newest values, up to a limit."""
 
     def __init__(self, limit: int) -> None:
@@ -32,7 +28,7 @@ class Cache(Generic[K, V]):
         return [made[key] if value is None else value for key, value in zip(keys, values, strict=True)]
 
 
-def stacked(cache: Cache[K, Array], keys: Sequence[K], make: Callable[[list[K]], Array]) -> Array:
+def stacked[K: Hashable](cache: Cache[K, Array], keys: Sequence[K], make: Callable[[list[K]], Array]) -> Array:
     """Stack the keys' arrays, all of one shape."""
     # Copies, so that one cached array does not keep its whole batch alive.
     return np.array(cache.through(keys, lambda new: map(np.copy, make(new)))) if keys else make([])

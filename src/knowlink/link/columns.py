@@ -58,7 +58,7 @@ def write_columns(path: Path, columns: Columns) -> int:
             for piece in [pieces] if isinstance(pieces, np.ndarray) else pieces:
                 file.write(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
                 count += len(piece)
-                places[name] = _Place(offset, (count, *piece.shape[1:]), dtype_to_descr(piece.dtype))  # type: ignore[arg-type]
+                places[name] = _Place(offset, (count, *piece.shape[1:]), dtype_to_descr(piece.dtype))
             file.write(bytes(-file.tell() % _ALIGNMENT))
         contents = msgspec.json.encode(_Contents(file.tell(), places))
         file.seek(0)
@@ -70,7 +70,7 @@ def write_columns(path: Path, columns: Columns) -> int:
 class MappedFile:
     """A file that `write_columns` wrote."""
 
-    _open: ClassVar["WeakSet[MappedFile]"] = WeakSet()
+    _open: ClassVar[WeakSet[MappedFile]] = WeakSet()
     _lock: ClassVar[Lock] = Lock()
 
     def __init__(self, path: Path, expected: int) -> None:
@@ -95,7 +95,7 @@ class MappedFile:
         with self._lock:
             self._open.add(self)
 
-    def columns(self) -> dict[str, "Column"]:
+    def columns(self) -> dict[str, Column]:
         """Return the arrays."""
         return {
             name: Column(np.ndarray(place.shape, np.dtype(place.kind), self._map, place.offset), self, place.offset)
@@ -192,7 +192,7 @@ class Column:
             for start, end in zip(starts[piece].tolist(), ends[piece].tolist(), strict=True)
         ]
 
-    def first_of_each(self) -> "Column":
+    def first_of_each(self) -> Column:
         """Make a column of each item's first row."""
         return Column(self._array[:, 0], self._file, self._offset)
 
@@ -214,6 +214,6 @@ class Column:
         assert self._lazy
         starts, ends = self._bytes(firsts), self._bytes(lasts)
         cuts = Runs(starts // PAGE).first[::_PAGES_AT_ONCE].tolist()
-        for piece in map(slice, cuts, [*cuts[1:], None]):
+        for piece in map(slice, cuts, [*cuts[1:], None], strict=False):
             self._lazy.touch(starts[piece], ends[piece])
             yield piece

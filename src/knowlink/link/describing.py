@@ -43,6 +43,7 @@ def describe(reader: Reader) -> dict[str, Any]:
         "detector": manifest.detector,
         "lang": "en" if state.english else state.lang,
         "calibrated_on": load_model(model).examples,
+        "calibrated_languages": load_model(model).languages,
         "search": "compressed" if any(len(s.columns["names_search"]) for s in snapshot.segments) else "exact",
         "segments": len(state.segments),
         "bytes": size,

@@ -73,7 +73,7 @@ class Seen(NamedTuple):
     senses: dict[str, int]
 
     @classmethod
-    def read(cls, db: sqlite3.Connection) -> "Seen":
+    def read(cls, db: sqlite3.Connection) -> Seen:
         """Read it from the records."""
         spans: dict[tuple[str, int, int, int], set[str]] = defaultdict(set)
         query = "SELECT text, document, start, end, id FROM labels LEFT JOIN entities ON entity = number WHERE gold"
@@ -181,7 +181,7 @@ class Scorer:
         errors = np.flatnonzero(right[np.argsort(chances, kind="stable")] == 0)
         return {name: _percent(self._right[name], self._asked[name]) for name in _RATES} | {
             "calibration_error": _percent(np.abs(gaps).sum(), len(chances)),
-            "doubted_errors": _percent((2 * errors < len(chances)).sum(), len(errors)),
+            "doubted_errors": _percent(int((2 * errors < len(chances)).sum()), len(errors)),
             "end_to_end_f1": _percent(2 * self._matched, self._claimed_or_due),
             "documents": self.documents,
             "mentions": self.mentions,

@@ -86,7 +86,7 @@ class Indexer:
                 described = []
         self._add_descriptions(described)
 
-    def _translation(self, number: int, entity: "_Names") -> str:
+    def _translation(self, number: int, entity: _Names) -> str:
         """Choose among an entity's descriptions by language, if it has any."""
         if not (descriptions := by_language(entity.descriptions)):
             return ""

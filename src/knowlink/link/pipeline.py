@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -24,7 +24,6 @@ from knowlink.link.text.sites import Reading, Site
 from knowlink.link.threads import serial_blas
 from knowlink.link.views import Views
 
-T = TypeVar("T")
 Link = Callable[[Iterable[Document]], Iterator[Document]]
 
 _BATCHES_AT_ONCE = 2
@@ -36,7 +35,9 @@ _SITES_A_BATCH = 2048
 _SITES_A_PASSAGE = 1024
 
 
-def batched(items: Iterable[T], size: Callable[[T], int], limit: int, firsts: Iterable[int] = ()) -> Iterator[list[T]]:
+def batched[T](
+    items: Iterable[T], size: Callable[[T], int], limit: int, firsts: Iterable[int] = ()
+) -> Iterator[list[T]]:
     """Gather items until their sizes reach a limit; the first batches may have limits of their own."""
     limits = chain(firsts, repeat(limit))
     batch, total, due = [], 0, next(limits)

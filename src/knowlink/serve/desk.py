@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -13,8 +13,6 @@ from knowlink.data.documents import Document
 from knowlink.link.linker import Linker
 from knowlink.link.pipeline import Options
 from knowlink.serve.helper import Helper, linked_json
-
-T = TypeVar("T")
 
 MOST_CANDIDATES = 100
 
@@ -55,13 +53,13 @@ class Desk:
         self._under_way = 0
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def edit(self, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    async def edit[T](self, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Make an edit, which is on disk when this returns."""
         if self._read_only:
             raise HTTPException(403, "this service is read-only")
         return await asyncio.wrap_future(self._writer.submit(call, *arguments, **options))
 
-    async def work(self, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    async def work[T](self, call: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Run a long job, after those before it."""
         return await asyncio.wrap_future(self._long.submit(call, *arguments, **options))
 

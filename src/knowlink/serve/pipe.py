@@ -41,35 +41,6 @@ Span.set_extension("kb_probability", getter=partial(_answer, part=0), force=True
 Span.set_extension("kb_candidates", getter=partial(_answer, part=1), force=True)
 
 
-@Language.factory("knowlink", assigns=["doc.ents", "doc.spans", "token.ent_kb_id"])  # type: ignore[untyped-decorator]
-def create(
-    nlp: Language,
-    name: str,
-    index: str,
-    spans_key: str | None = None,
-    detect: bool | None = None,
-    types: list[str] | None = None,
-    candidates: int = 10,
-    exhaustive: bool = False,
-    snippets: bool = False,
-) -> "LinkerPipe":
-    """Make the component.
-
-    Args:
-        nlp: The pipeline.
-        name: The component's name in it.
-        index: The index's folder.
-        spans_key: Link this span group, instead of `doc.ents`.
-        detect: Whether to find the mentions. By default, if nothing has marked any: no such group, or no NER.
-        types: Answer only with entities that have one of these types.
-        candidates: How many candidates to list.
-        exhaustive: Encode every mention's context.
-        snippets: Let evidence quote labelled text, which then travels with the document.
-    """
-    options = {"types": types, "candidates": candidates, "exhaustive": exhaustive}
-    return LinkerPipe(name, index, spans_key, detect, snippets, options)
-
-
 class LinkerPipe:
     """Sets `kb_id_`, `_.kb_probability` and `_.kb_candidates` on spans. It refers to its index, and holds no copy."""
 
@@ -81,7 +52,7 @@ class LinkerPipe:
         self._linkers: dict[int, Linker] = {}
 
     @property
-    def linker(self) -> "Linker":
+    def linker(self) -> Linker:
         """This process's linker, through which a correction can be made."""
         from knowlink.link.linker import Linker
 
@@ -97,7 +68,7 @@ class LinkerPipe:
         """Link a stream, in batches that the linker sizes."""
         docs, copies = tee(docs)
         linked = self.linker.link_many(map(self._document, copies), **self._options)
-        return map(self._marked, docs, linked)
+        return map(self._marked, docs, linked, strict=True)
 
     def _given(self, doc: Doc) -> list[Span] | None:
         """Return the spans to link, or None if they are to be found."""
@@ -160,3 +131,32 @@ class LinkerPipe:
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker of `n_process` opens a linker of its own.
         return self.__dict__ | {"_linkers": {}}
+
+
+@Language.factory("knowlink", assigns=["doc.ents", "doc.spans", "token.ent_kb_id"])  # type: ignore[untyped-decorator]
+def create(
+    nlp: Language,
+    name: str,
+    index: str,
+    spans_key: str | None = None,
+    detect: bool | None = None,
+    types: list[str] | None = None,
+    candidates: int = 10,
+    exhaustive: bool = False,
+    snippets: bool = False,
+) -> LinkerPipe:
+    """Make the component.
+
+    Args:
+        nlp: The pipeline.
+        name: The component's name in it.
+        index: The index's folder.
+        spans_key: Link this span group, instead of `doc.ents`.
+        detect: Whether to find the mentions. By default, if nothing has marked any: no such group, or no NER.
+        types: Answer only with entities that have one of these types.
+        candidates: How many candidates to list.
+        exhaustive: Encode every mention's context.
+        snippets: Let evidence quote labelled text, which then travels with the document.
+    """
+    options = {"types": types, "candidates": candidates, "exhaustive": exhaustive}
+    return LinkerPipe(name, index, spans_key, detect, snippets, options)

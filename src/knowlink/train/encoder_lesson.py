@@ -1,7 +1,7 @@
 """What the methods that train the linker's encoder have in common."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,8 +17,6 @@ from knowlink.train.loop import Lesson
 from knowlink.train.material import Material
 from knowlink.train.settings import Settings
 from knowlink.train.tower import Tower
-
-T = TypeVar("T")
 
 HEAD_RATE = 3e-3
 # Even a handful of examples takes some steps to learn.
@@ -81,7 +79,7 @@ class EncoderLesson(Lesson):
         return torch.as_tensor(values, device=self.device)
 
 
-def encode_all(encode: Callable[[Any], Tensor], items: Sequence[T] | Array, task: str | None = None) -> Tensor:
+def encode_all[T](encode: Callable[[Any], Tensor], items: Sequence[T] | Array, task: str | None = None) -> Tensor:
     """Encode any number of items, but at least one, a few at a time."""
     starts = range(0, len(items), _ITEMS_AT_ONCE)
     return torch.cat([encode(items[n : n + _ITEMS_AT_ONCE]) for n in progress.tracked(starts, task, len(starts))])

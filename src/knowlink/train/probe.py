@@ -72,4 +72,4 @@ def mean_reciprocal_rank(queries: Tensor, wanted: Array, rows: Tensor, entities:
 def tag_f1(found: Array, tags: Array) -> float:
     """Return the F1, as a percentage, of the tags other than OUTSIDE."""
     claimed, due = (found != OUTSIDE) & (tags != UNTAGGED), (tags != OUTSIDE) & (tags != UNTAGGED)
-    return round(float(200 * (due & (found == tags)).sum() / max(1, claimed.sum() + due.sum())), 2)
+    return round(float(200 * (due & (found == tags)).sum() / max(1, int(claimed.sum() + due.sum()))), 2)

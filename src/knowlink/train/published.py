@@ -5,7 +5,7 @@ An item is a number: first come the labelled mentions, and then each entity's de
 
 import math
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import chain, pairwise, starmap
 
 import numpy as np
 import torch
@@ -101,7 +101,7 @@ class Published(EncoderLesson):
     def forward(self, step: Step) -> Tensor:
         """Return the loss on one batch of pairs."""
         if (steps := self._round(step)) is None:
-            left, right, negatives = *self._batch(step.number).T, np.full(self._size, NONE)
+            (left, right), negatives = self._batch(step.number).T, np.full(self._size, NONE)
         else:
             first = (step.number - steps.start) * self._size
             left, right, negatives = self.memory["triples"][first : first + self._size].cpu().numpy().T
@@ -140,7 +140,7 @@ class Published(EncoderLesson):
         """Return the steps of the later round that this one is in."""
         first, later = math.ceil(_FIRST_ROUND * step.total), self.settings.rounds - 1
         bounds = [first + (step.total - first) * n // later for n in range(later + 1)] if later else []
-        return next((steps for steps in map(range, bounds, bounds[1:]) if step.number in steps), None)
+        return next((steps for steps in starmap(range, pairwise(bounds)) if step.number in steps), None)
 
     def _vectors(self, items: Array) -> Tensor:
         """Encode items: (items, SIZE)."""
@@ -160,8 +160,8 @@ class Published(EncoderLesson):
 
     def _translation_loss(self, rng: np.random.Generator) -> Tensor:
         """Model F's auxiliary task: pair an entity's descriptions in two languages."""
-        entities = rng.permutation(list(self._translations))[: self._size]
-        drawn = [(self._material.entities[n].name, rng.permutation(self._translations[n])) for n in entities]
+        entities = rng.permutation(list(self._translations))[: self._size].tolist()
+        drawn = [(self._material.entities[n].name, rng.permutation(np.array(self._translations[n]))) for n in entities]
         encode = partial(self._encode, second=True)
         rows, columns = (encode(self._layout.descriptions([(a, str(b[n])) for a, b in drawn])) for n in (0, 1))
         return self.softmax.in_batch(rows, columns, self.tensor(entities))

@@ -1,7 +1,7 @@
 """What a run can be told. Nothing here needs torch."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Self, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Meta
@@ -14,7 +14,6 @@ Precision = Literal["auto", "bf16", "fp32"]
 Count = Annotated[int, Meta(ge=1)]
 Seed = Annotated[int, Meta(ge=0, lt=2**32)]
 Positive = Annotated[float, Meta(gt=0, le=1e6)]
-S = TypeVar("S", bound=msgspec.Struct)
 
 _UNUSED = {
     "fast": {"layers", "rounds", "pooling", "max_pairs", "nearest_positives"},
@@ -23,7 +22,7 @@ _UNUSED = {
 }
 
 
-def checked(given: Mapping[str, Any], kind: type[S], owner: str = "") -> S:
+def checked[S: msgspec.Struct](given: Mapping[str, Any], kind: type[S], owner: str = "") -> S:
     """Check a user's settings, whose values may be strings. Errors put `owner` before a setting's name."""
     for name, value in given.items():
         if name not in kind.__struct_fields__:

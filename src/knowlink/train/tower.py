@@ -82,7 +82,7 @@ class Tower(torch.nn.Module):  # type: ignore[misc]
         self.words = SeenWords(table, vocabulary)
         self.types = torch.nn.Parameter(torch.zeros(TOKEN_TYPES, table.shape[1]))
 
-    def train(self, mode: bool = True) -> "Tower":
+    def train(self, mode: bool = True) -> Tower:
         """Stay without dropout."""
         return super().train(False)
 

@@ -53,12 +53,12 @@ class _Part(msgspec.Struct):
     infons: dict[str, Any] = {}
     offset: int = 0
     text: str | None = None
-    passages: "list[_Part]" = []
-    sentences: "list[_Part]" = []
+    passages: list[_Part] = []
+    sentences: list[_Part] = []
     annotations: list[_Annotation] = []
     relations: list[Any] = []
 
-    def within(self) -> "Iterator[_Part]":
+    def within(self) -> Iterator[_Part]:
         yield self
         for part in self.passages + self.sentences:
             yield from part.within()

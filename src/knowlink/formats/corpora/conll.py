@@ -27,7 +27,7 @@ class _Layout(NamedTuple):
     id: int | None
 
     @classmethod
-    def of(cls, head: str) -> "_Layout":
+    def of(cls, head: str) -> _Layout:
         """Take the first column of tags that are not those of syntactic chunks."""
         rows = [
             row for row in map(_cells, head.split("\n")[:_LINES]) if row and row[0] != _START and not _is_comment(row)

@@ -38,7 +38,7 @@ def read(source: Source) -> Iterator[Document]:
     if "text" not in (roles := {column.role for column in table.columns}):
         found = f", but the first row is {table.opening[0][0]!r:.200}" if table.opening else ""
         raise source.error(f'expected a heading row with a column "text"{found}; or give --column text=HEADING or =1')
-    marks = "entity" in roles or ({"start", "end"} <= roles and not roles.isdisjoint(_OF_A_MENTION[2:]))
+    marks = "entity" in roles or "mention" in roles or {"start", "end", "type"} <= roles
     has_abstracts = any(each.role == "text" and each.heading.lower() == "abstract" for each in table.columns)
     roles -= set() if marks else set(_OF_A_MENTION)
     keys = {c: c.role if c.role and c.role in roles else _key(c.heading) for c in table.columns if c.heading}

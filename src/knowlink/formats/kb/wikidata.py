@@ -1,15 +1,13 @@
 """Wikidata's JSON dumps: an array with one entity a line."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from knowlink.data.entities import Entity
 from knowlink.formats.kb.terms import Term
 from knowlink.formats.source import Source
-
-R = TypeVar("R", bound=msgspec.Struct)
 
 _INSTANCE_OF = "P31"
 # Wikimedia's disambiguation pages, categories and templates.
@@ -79,7 +77,7 @@ def _item_id(value: Any) -> str:
     return str(value.get("id") or f"Q{value.get('numeric-id')}") if is_item else ""
 
 
-def _records(source: Source, kind: type[R]) -> Iterator[tuple[R, str]]:
+def _records[R: msgspec.Struct](source: Source, kind: type[R]) -> Iterator[tuple[R, str]]:
     decoder, is_open, number = msgspec.json.Decoder(kind), False, 0
     for number, line in source.lines():
         if (line := line.strip()) in ("[", "]"):

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import islice
-from typing import TypeVar
 
 import msgspec
 
@@ -17,14 +16,12 @@ from knowlink.data.errors import KnowlinkError
 from knowlink.formats.wikipedia import wikitext
 from knowlink.formats.wikipedia.wikitext import Article, Site
 
-T = TypeVar("T")
-
 # One process unpacks and splits the dump, and cannot feed more.
 _MOST_WORKERS = 6
 _BATCHES_ALONE = 2
 
 
-def parsed(batches: Iterable[tuple[T, list[str]]], site: Site) -> Iterator[tuple[T, list[Article]]]:
+def parsed[T](batches: Iterable[tuple[T, list[str]]], site: Site) -> Iterator[tuple[T, list[Article]]]:
     """Parse each batch's texts. The workers are plain programs: `multiprocessing` would run the user's script again."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     batches, count, own = iter(batches), min(_MOST_WORKERS, cores), threading.local()

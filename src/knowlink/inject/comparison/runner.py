@@ -83,7 +83,7 @@ class Runner:
         train, settings, tokens = self._splits["train"], replace(arm.settings, seed=seed), like.tokens if like else None
         settings = replace(settings, batch_tokens=like.batch_tokens) if like else settings
         chosen = np.sort(np.random.default_rng(seed).permutation(len(train))[:size])
-        splits = {**self._splits, "train": [train[n] for n in chosen]}
+        splits = {**self._splits, "train": [train[n] for n in chosen.tolist()]}
         taught = self._pretraining_key(arm, seed)
         key = _key(identity(self._task, self._model, splits, self._sources, settings), taught, tokens)
         file = self._folder / RUNS / f"{key}.json"

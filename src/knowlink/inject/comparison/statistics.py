@@ -27,14 +27,14 @@ class Sample(NamedTuple):
     influences: Array
 
     @classmethod
-    def of(cls, tallies: Array) -> "Sample":
+    def of(cls, tallies: Array) -> Sample:
         """Take each example's numerator and denominator under each seed: (seeds, examples, 2)."""
         numerators, denominators = tallies[..., 0], tallies[..., 1]
         totals = np.maximum(denominators.sum(axis=1, keepdims=True), 1)
         shares = numerators.sum(axis=1, keepdims=True) / totals
         return cls(100 * shares[:, 0], 100 * ((numerators - shares * denominators) / totals).mean(axis=0))
 
-    def minus(self, other: "Sample") -> "Sample":
+    def minus(self, other: Sample) -> Sample:
         """Take the difference, seed by seed and example by example."""
         return Sample(self.figures - other.figures, self.influences - other.influences)
 

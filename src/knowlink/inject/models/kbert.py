@@ -91,7 +91,7 @@ def check_family(model: KnowledgeEncoder) -> None:
             embedded = model.whole.get_input_embeddings()(tokens[..., ID])
             states = model.states(embedded, mask, tokens[..., TYPE], None, **further)
             follows = torch.allclose(states[:, places], model(plain[..., ID]), atol=1e-4)
-    except (RuntimeError, TypeError, ValueError, IndexError):
+    except RuntimeError, TypeError, ValueError, IndexError:
         follows = False
     if not follows:
         families = "BERT, RoBERTa, XLM-R, DistilBERT, MPNet or ModernBERT"

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 from numpy.random import Generator
@@ -13,8 +13,6 @@ from knowlink.inject.objectives.base import NEEDS_MENTIONS, Asked, InputObjectiv
 from knowlink.inject.settings import Share
 from knowlink.inject.texts import Passage, Span, Text
 from knowlink.link.text.names import is_acronym
-
-T = TypeVar("T")
 
 _MOST_WORDINGS = 8
 _ENOUGH_PEERS = 5
@@ -144,5 +142,5 @@ def cased_like(name: str, wording: str) -> str:
     return " ".join(words)
 
 
-def _one(choices: Sequence[T], rng: Generator) -> T:
+def _one[T](choices: Sequence[T], rng: Generator) -> T:
     return choices[int(rng.integers(len(choices)))]

@@ -37,8 +37,8 @@ class SentenceOrder(SentenceObjective):
     def draft(self, item: Passage, rng: Generator) -> Draft:
         """Cut a passage at random ends of sentences, and shuffle the segments."""
         count = int(rng.integers(1, min(item.size, self.options.segments) + 1))
-        cuts = [0, *sorted(1 + rng.choice(item.size - 1, count - 1, replace=False)), item.size]
-        segments, order = [item.sentences(*each) for each in pairwise(cuts)], tuple(rng.permutation(count))
+        cuts = [0, *sorted((1 + rng.choice(item.size - 1, count - 1, replace=False)).tolist()), item.size]
+        segments, order = [item.sentences(*each) for each in pairwise(cuts)], tuple(rng.permutation(count).tolist())
         return Draft([segments[n] for n in order], self._orders.index(order), [n % 2 for n in range(count)])
 
     def mark(self, example: Example, rng: Generator) -> Targets:

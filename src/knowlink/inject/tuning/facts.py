@@ -3,15 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping
 from itertools import chain, islice, zip_longest
-from typing import TypeVar
 
 import numpy as np
 
 from knowlink.data.entities import Entity
 from knowlink.inject.knowledge import Knowledge, spoken
 from knowlink.inject.tuning.settings import Settings
-
-T = TypeVar("T")
 
 _CHARACTERS_A_TOKEN = 20
 _DIGIT = re.compile(r"\d")
@@ -43,7 +40,7 @@ def worded_facts(kb: Knowledge, wordings: Mapping[str, str], settings: Settings)
     return {id: own[: settings.branches] for id, entity in kb.items() if (own := first_few(entity))}
 
 
-def dealt_anew(owned: Mapping[str, T], seed: int) -> dict[str, T]:
+def dealt_anew[T](owned: Mapping[str, T], seed: int) -> dict[str, T]:
     """Deal the values out among the keys at random. The values keep their order."""
     keys = list(owned)
     return dict(zip((keys[n] for n in np.random.default_rng(seed).permutation(len(keys))), owned.values(), strict=True))

@@ -52,7 +52,7 @@ class Finetuning(Lesson):
         epochs = settings.epochs or min(_MOST_EPOCHS, max(_EPOCHS, math.ceil(_ENOUGH_STEPS / self.batches)))
         self.enough_steps = math.ceil(epochs * self.batches)
 
-        shuffled = (dev[n] for n in np.random.default_rng(0).permutation(len(dev)))
+        shuffled = (dev[n] for n in np.random.default_rng(0).permutation(len(dev)).tolist())
         self._dev = next(batched(shuffled, lambda item: item.size, _DEV_TOKENS), [])
         self.keeps_best = bool(dev)
         scored += len(self.milestones(self.enough_steps)) * sum(item.size for item in self._dev)
@@ -64,7 +64,7 @@ class Finetuning(Lesson):
             if isinstance(layer, nn.Dropout):
                 layer.register_forward_hook(self._drop)
 
-    def train(self, mode: bool = True) -> "Finetuning":
+    def train(self, mode: bool = True) -> Finetuning:
         """Leave the encoder's own dropout off, since `_drop` stands in for it."""
         super().train(mode)
         self.model.encoder.eval()

@@ -71,7 +71,7 @@ class TaskModel(nn.Module):  # type: ignore[misc]
         path: PathLike,
         *,
         index: Any = None,
-        roles: "PathLike | TaskModel | None" = None,
+        roles: PathLike | TaskModel | None = None,
         precision: Precision = "auto",
     ) -> Self:
         """Load a model, onto a GPU if there is one.
@@ -172,7 +172,11 @@ class TaskModel(nn.Module):  # type: ignore[misc]
 
     def tallies(self, items: Sequence[Item], changes: SeenWords | None = None) -> list[metrics.Tally]:
         """Score each item."""
-        return list(map(self.task.tally, (item.document for item in items), self.answers(items, changes, "Scoring")))
+        return list(
+            map(
+                self.task.tally, (item.document for item in items), self.answers(items, changes, "Scoring"), strict=True
+            )
+        )
 
     def save(self, folder: Path) -> None:
         """Write a folder that `open` loads, and whose encoder `AutoModel` loads."""

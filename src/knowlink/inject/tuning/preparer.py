@@ -71,7 +71,7 @@ class Preparer:
             with ThreadPoolExecutor(1) as pool:
                 pieces = pool.submit(self.layout.pieces, texts)
                 known = iter(self._known(parts, learn_roles))
-            tables = map(self._with_unknowns_split, texts, pieces.result())
+            tables = map(self._with_unknowns_split, texts, pieces.result(), strict=True)
             yield [
                 self._item(document, case, list(islice(tables, len(case.parts))), list(islice(known, len(case.parts))))
                 for document, case in zip(batch, cases, strict=True)
@@ -105,7 +105,7 @@ class Preparer:
         markers: list[list[int]] = []
         if case.marked:
             tables[case.main], markers = _with_markers(tables[case.main], case.marked, self._markers)
-        segments = list(map(self._segment, case.parts, tables, known))
+        segments = list(map(self._segment, case.parts, tables, known, strict=True))
         made, places = windows(self.layout, segments, self._most)
         table = np.concatenate(tables) if len(tables) > 1 else tables[0]
         bounds = np.concatenate([table[:, 3].nonzero()[0], [len(table)]])

@@ -93,5 +93,5 @@ def _preview(item: Item, model: KnowledgeEncoder, preparer: Preparer) -> TaskPre
         mention, *branches = (tokenizer.decode(own[own[:, BRANCH] == n, ID]).strip() for n in np.unique(own[:, BRANCH]))
         tree.append((mention, branches))
     visible = (kbert.visible(window) | (not settings.visible_matrix)).tolist() if settings.inject == "kbert" else None
-    tokens = list(map(Token, texts, positions, window[:, BRANCH].tolist(), knowledge))
+    tokens = list(map(Token, texts, positions, window[:, BRANCH].tolist(), knowledge, strict=True))
     return TaskPreview(item.document.id, len(item.windows), tokens, tree, visible)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -25,8 +25,6 @@ from knowlink.inject.tuning.facts import dealt_anew, worded_facts
 from knowlink.inject.tuning.settings import Settings
 from knowlink.link.linker import Linker
 from knowlink.train.output import stamp
-
-T = TypeVar("T")
 
 ROLES = "roles"
 
@@ -154,7 +152,7 @@ class Sources(ExitStack):
         if settings.inject == "kbert":
             (folder / _FACTS).write_bytes(msgspec.json.encode(self.facts(settings)))
 
-    def _remembered(
+    def _remembered[T](
         self, find: Callable[[Sequence[Document]], list[T]], texts: Sequence[Document], *key: Any
     ) -> list[T]:
         if (memory := self._memory) is None:

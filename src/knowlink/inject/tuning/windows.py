@@ -48,7 +48,7 @@ def windows(layout: Layout, segments: Sequence[Segment], most: int) -> tuple[lis
     if len(segments) == 1 and (length := lengths[0]) <= layout.room(1):
         window, trunk, (shift,) = _window(layout, segments, [_Cut(0, length, 0, length)], most)
         return [window], trunk[shift : shift + length]
-    cuts = list(map(_cuts, lengths, trimmed(lengths.copy(), layout.room(len(segments)))))
+    cuts = list(map(_cuts, lengths, trimmed(lengths.copy(), layout.room(len(segments))), strict=True))
     made, places, before = [], [list[Array]() for _ in segments], 0
     for number in range(max(map(len, cuts))):
         chosen = [own[number % len(own)] for own in cuts]

@@ -14,7 +14,9 @@ from knowlink.link.fit.detector import fit_detector
 from knowlink.link.fit.examples import Examples, Trial, entity_numbers, gather
 from knowlink.link.fit.ranking import Effort, fit_ranking
 from knowlink.link.rank.model import Model, load_model
+from knowlink.link.rank.shortlist import Signals
 from knowlink.link.rank.stages import LOCAL_SIGNALS
+from knowlink.link.rank.translation import UNSTATED, scripts_of
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.snapshot import Snapshot
 from knowlink.link.store.stored import dev_documents, stored_documents
@@ -28,7 +30,8 @@ _MOST_CHARACTERS = 3_000_000
 _MOST_DEV_WEIGHT = 3
 _UNLIKE = 1.5
 _LEAST_SEEN_WEIGHT = 300
-_MIXED, _SHARE_OF_COMMONEST = "mul", 0.1
+_OF_THE_INDEX = "index_has_names", "type_share"
+_LEAST_OF_A_LANGUAGE, _LEAST_OF_A_SCRIPT = 0.1, 0.02
 # Corpora seldom label what their knowledge base lacks, yet real text holds such names.
 _SIMULATED_NIL_SHARE = 0.01
 
@@ -42,19 +45,33 @@ def calibrate(db: sqlite3.Connection, snapshot: Snapshot, views: Views) -> Model
     start = replace(load_model(), quick=load_model().quick.widened(LOCAL_SIGNALS))
     # Whoever has trained an encoder wants all that its context can give.
     effort = Effort(thrifty=not views.encoder.manifest.method)
-    model = fit_ranking(start, weighted_examples(db, views, every), effort)
+    model = fit_ranking(start, examples := weighted_examples(db, views, every), effort)
+    model = _with_index_held(model, examples.quick.outcomes.signals)
+    model = _with_what_it_saw(model, [document for trial in every for document in trial.documents], snapshot.state.lang)
+    return replace(fit_detector(model, every, views.encoder), examples=labels)
+
+
+def _with_index_held(model: Model, signals: Signals) -> Model:
+    """Hold what never varied of the index as a whole, or adding one entity or type would shift every answer."""
+    held = {name: float(signals[name][0]) for name in _OF_THE_INDEX if not np.ptp(signals[name])}
+    return replace(model, quick=model.quick.holding(held), full=model.full.holding(held), gate=model.gate.holding(held))
+
+
+def _with_what_it_saw(model: Model, documents: list[Document], default_lang: str | None) -> Model:
+    """Note the kinds of label that the fit can speak for."""
+    labels = [(document, mention) for document in documents for mention in document.mentions or ()]
+    languages = _common((language(each.lang or default_lang or "") for each, _ in labels), _LEAST_OF_A_LANGUAGE)
     return replace(
-        fit_detector(model, every, views.encoder), languages=_languages(every, snapshot.state.lang), examples=labels
+        model,
+        languages=languages if UNSTATED.isdisjoint(languages) else [],
+        scripts=_common((each for _, mention in labels for each in scripts_of(mention.text)), _LEAST_OF_A_SCRIPT),
+        saw_nil_labels=sum(not mention.ids for _, mention in labels) >= FEWEST_LABELS,
     )
 
 
-def _languages(every: Sequence[Trial], default: str | None) -> list[str]:
-    """List the languages that have a fair share of the labels, or none if such a share is in no stated language."""
-    labels = Counter[str]()
-    for document in (document for trial in every for document in trial.documents):
-        labels[language(document.lang or default or _MIXED)] += len(document.mentions or ())
-    common = sorted(each for each, count in labels.items() if count >= _SHARE_OF_COMMONEST * max(labels.values()))
-    return [] if _MIXED in common else common
+def _common(values: Iterable[str], share_of_commonest: float) -> list[str]:
+    counts = Counter(values)
+    return sorted(each for each, count in counts.items() if count >= share_of_commonest * max(counts.values()))
 
 
 def trials(db: sqlite3.Connection, snapshot: Snapshot, seen: frozenset[int]) -> Iterator[Trial]:

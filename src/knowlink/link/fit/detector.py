@@ -48,7 +48,7 @@ def _fit_names(start: Model, every: Sequence[Trial]) -> Model:
     for trial in every:
         matches = match(trial.snapshot, [Reading(document.text) for document in trial.documents])
         parts.append((matches, *_mark(matches, trial.documents)))
-    truth, weight = (np.concatenate([part[field] for part in parts]) for field in (1, 2))
+    truth, weight = map(np.concatenate, zip(*(part[1:] for part in parts), strict=True))
     if not weight.any():
         return start
     signals = {name: np.concatenate([part[0].signals[name] for part in parts]) for name in parts[0][0].signals}

@@ -37,12 +37,12 @@ class Marked(NamedTuple):
     right: Array
 
     @classmethod
-    def joined(cls, parts: "Sequence[Marked]") -> "Marked":
+    def joined(cls, parts: Sequence[Marked]) -> Marked:
         """Put several together, numbering their sites anew."""
         places = [Runs(part.outcomes.site) for part in parts]
         bases = offsets(np.array([len(each.first) for each in places]))
         site = np.concatenate([each.of + base for each, base in zip(places, bases, strict=False)])
-        entity, bag, row, context = (np.concatenate([part.outcomes[field] for part in parts]) for field in range(1, 5))
+        entity, bag, row, context = map(np.concatenate, zip(*(part.outcomes[1:5] for part in parts), strict=True))
         signals = {
             name: np.concatenate([part.outcomes.signals[name] for part in parts], dtype=np.float32)
             for name in parts[0].outcomes.signals
@@ -62,12 +62,12 @@ class Examples(NamedTuple):
     weight: Array
 
     @classmethod
-    def joined(cls, parts: "Sequence[Examples]") -> "Examples":
+    def joined(cls, parts: Sequence[Examples]) -> Examples:
         """Put several together."""
         quick, full, times, weight = zip(*parts, strict=True)
         return cls(Marked.joined(quick), Marked.joined(full), np.concatenate(times), np.concatenate(weight))
 
-    def scaled(self, factor: float) -> "Examples":
+    def scaled(self, factor: float) -> Examples:
         """Make these count more, or less."""
         return self._replace(times=self.times * factor, weight=self.weight * factor)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from operator import itemgetter
-from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -16,8 +15,6 @@ from knowlink.link.rank.stages import Batch, Outcomes, doubt_signals, full_chanc
 from knowlink.link.rank.translation import with_translations
 from knowlink.link.store.entries import NIL
 from knowlink.link.store.snapshot import Snapshot
-
-T = TypeVar("T")
 
 DECIMALS = 5
 
@@ -81,10 +78,10 @@ def candidates(snapshot: Snapshot, entities: Array, scores: Array, rows: Array, 
     sources = np.where(contexts < 0, rows, -1 - contexts)
     evidence = _remembered(snapshot, "evidence", sources, partial(_evidence, snapshot))
     rounded = scores.astype(np.float64).round(DECIMALS).tolist()
-    return list(map(Candidate, map(itemgetter(0), named), map(itemgetter(1), named), rounded, evidence))
+    return list(map(Candidate, map(itemgetter(0), named), map(itemgetter(1), named), rounded, evidence, strict=True))
 
 
-def _remembered(snapshot: Snapshot, name: str, keys: Array, make: Callable[[Array], Iterable[T]]) -> list[T]:
+def _remembered[T](snapshot: Snapshot, name: str, keys: Array, make: Callable[[Array], Iterable[T]]) -> list[T]:
     distinct, inverse = np.unique(keys, return_inverse=True)
     found = snapshot.cache(name, _CACHED_TEXTS).through(distinct.tolist(), lambda new: make(np.array(new)))
     return np.fromiter(found, object, len(found))[inverse].tolist()

@@ -21,6 +21,8 @@ class Model(msgspec.Struct):
         blend: Gives those log-odds for an encoder with a detector of its own, from both.
         translation: Scores each outcome of a name in an unseen language. Calibration leaves it as it is shipped.
         languages: Those that calibration saw enough of; none if that is not known.
+        scripts: Those of the names that it saw.
+        saw_nil_labels: Whether it saw enough names that are labelled NIL to know what such a label says.
         examples: How many of the user's labels it was fitted on.
     """
 
@@ -33,6 +35,8 @@ class Model(msgspec.Struct):
     blend: Network | None = None
     translation: Network | None = None
     languages: list[str] = []
+    scripts: list[str] = []
+    saw_nil_labels: bool = True
     examples: int = 0
 
 

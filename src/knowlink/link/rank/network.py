@@ -20,14 +20,14 @@ class Network(msgspec.Struct, dict=True):
     output: list[float]
 
     @classmethod
-    def blank(cls, inputs: list[str], hidden: int) -> "Network":
+    def blank(cls, inputs: list[str], hidden: int) -> Network:
         """Make a network that scores everything 0, and from which fitting can start."""
         weights = np.random.default_rng(0).normal(0, 0.5 / len(inputs) ** 0.5, (len(inputs) + 1, hidden + 1))
         weights[:, -1] = 0
         return cls(inputs, weights.tolist(), [0.0] * hidden)
 
     @classmethod
-    def logistic(cls, odds: Mapping[str, float], bias: float) -> "Network":
+    def logistic(cls, odds: Mapping[str, float], bias: float) -> Network:
         """Make a network with no hidden layer, from each signal's log-odds."""
         return cls(list(odds), [[weight] for weight in [*odds.values(), bias]], [])
 
@@ -44,17 +44,25 @@ class Network(msgspec.Struct, dict=True):
     def _arrays(self) -> tuple[Array, Array]:
         return np.array(self.weights), np.array(self.output)
 
-    def widened(self, inputs: list[str]) -> "Network":
+    def widened(self, inputs: list[str]) -> Network:
         """Return the same network with further inputs, which as yet count for nothing."""
         *weights, bias = self.weights
         return Network(self.inputs + inputs, [*weights, *([0.0] * len(bias) for _ in inputs), bias], self.output)
 
-    def scaled(self, factor: float) -> "Network":
+    def holding(self, values: Mapping[str, float]) -> Network:
+        """Return the network that scores as this one does at these values of some signals, whatever they are."""
+        rows = dict(zip(self.inputs, self.weights, strict=False))
+        bias = sum(
+            (values[name] * np.array(rows.pop(name)) for name in values if name in rows), np.array(self.weights[-1])
+        )
+        return Network(list(rows), [*rows.values(), bias.tolist()], self.output)
+
+    def scaled(self, factor: float) -> Network:
         """Return the network whose scores are this one's times a factor."""
         weights = [[*row[:-1], factor * row[-1]] for row in self.weights]
         return Network(self.inputs, weights, [factor * weight for weight in self.output])
 
-    def fitted(self, signals: Mapping[str, Array], loss: Loss, stiffness: float, steps: int) -> "Network":
+    def fitted(self, signals: Mapping[str, Array], loss: Loss, stiffness: float, steps: int) -> Network:
         """Minimise the loss plus `stiffness` / 2 times the squared distance from this network's weights."""
         from scipy.optimize import minimize  # Slow to import, and linking does not need it.
 

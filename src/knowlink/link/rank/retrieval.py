@@ -41,7 +41,7 @@ class Queries(NamedTuple):
     spellings: Array
     vectors: Array
 
-    def take(self, places: Array) -> "Queries":
+    def take(self, places: Array) -> Queries:
         """Select some queries, perhaps more than once."""
         return Queries([self.names[place] for place in places], *(column[places] for column in self[1:]))
 
@@ -54,7 +54,7 @@ class NameHits(NamedTuple):
     cosine: Array
     spelling: Array
 
-    def take(self, places: Array) -> "NameHits":
+    def take(self, places: Array) -> NameHits:
         """Select some pairs."""
         return NameHits(*(column[places] for column in self))
 

@@ -35,7 +35,7 @@ class Senses(NamedTuple):
     rows: Array
 
     @classmethod
-    def of(cls, snapshot: Snapshot, names: Array) -> "Senses":
+    def of(cls, snapshot: Snapshot, names: Array) -> Senses:
         """Summarise the visible rows of some names, which may repeat."""
         distinct, inverse = np.unique(names, return_inverse=True)
         owners, row_ids, rows = snapshot.rows_of(distinct)

@@ -42,14 +42,14 @@ class Shortlist(NamedTuple):
         """Each outcome's entity."""
         return self.records["entity"]
 
-    def packed(self) -> list["Packed"]:
+    def packed(self) -> list[Packed]:
         """Cut it into a piece for each query."""
         data, kind = self.records.tobytes(), self.records.dtype
         bounds = offsets(np.bincount(self.query)) * kind.itemsize
         return [(data[start:end], kind) for start, end in pairwise(bounds.tolist())]
 
     @classmethod
-    def joined(cls, pieces: Sequence["Packed"]) -> "Shortlist":
+    def joined(cls, pieces: Sequence[Packed]) -> Shortlist:
         """Put some queries' pieces together."""
         data, kind = [piece for piece, _ in pieces], pieces[0][1]
         query = np.repeat(np.arange(len(data)), np.fromiter(map(len, data), np.int64) // kind.itemsize)
@@ -70,7 +70,7 @@ class _Links(NamedTuple):
     exact: Array
     second: Array
 
-    def take(self, places: Array) -> "_Links":
+    def take(self, places: Array) -> _Links:
         return _Links(*(column[places] for column in self))
 
 
@@ -269,6 +269,6 @@ def _query_signals(snapshot: Snapshot, queries: Queries) -> Signals:
         "numbered": np.array([name.numbers != 0 for name in queries.names]),
         "expanded": queries.expanded,
         "has_synonym": ~queries.expanded & (queries.second_hashes != NO_SECOND_NAME),
-        "index_labels": np.full(count, np.log1p(snapshot.type_labels.sum()) / 8),
+        "index_labels": np.full(count, np.log1p(snapshot.label_total) / 8),
         "index_has_names": np.full(count, snapshot.has_knowledge_base),
     }

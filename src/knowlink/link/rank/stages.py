@@ -181,7 +181,19 @@ def _contenders(signals: Signals) -> Array:
 
 def quick_chances(model: Model, outcomes: Outcomes) -> Array:
     """Return each outcome's probability without the full context."""
-    return softmax(Runs(outcomes.site), model.quick(outcomes.signals))
+    signals = _as_fitted(model, outcomes.signals)
+    scores = model.quick(signals)
+    if len(labelled := np.flatnonzero(outcomes.signals["nil"] > signals["nil"])):
+        # NIL keeps the chance that it has without a label. The outcome before it is OTHER, which has no evidence.
+        bare = {name: values[labelled - 1] for name, values in signals.items()}
+        bare |= {"nil": bare["other"], "other": bare["nil"]}
+        scores[labelled] = np.logaddexp(scores[labelled], model.quick(bare))
+    return softmax(Runs(outcomes.site), scores)
+
+
+def _as_fitted(model: Model, signals: Signals) -> Signals:
+    """Show a model that has seen no NIL labels each one as an entity's. It would add their evidence to NIL's prior."""
+    return signals if model.saw_nil_labels else signals | {"nil": signals["nil"] > signals["retrieved"]}
 
 
 def with_quick_belief(quick: Outcomes, believed: Array, full: Outcomes) -> tuple[Signals, Array]:
@@ -200,7 +212,7 @@ def with_quick_belief(quick: Outcomes, believed: Array, full: Outcomes) -> tuple
 def full_chances(model: Model, quick: Outcomes, believed: Array, full: Outcomes) -> Array:
     """Return each outcome's probability with the full context, given the quick ones."""
     signals, logs = with_quick_belief(quick, believed, full)
-    sites, adjustments = Runs(full.site), model.full(signals)
+    sites, adjustments = Runs(full.site), model.full(_as_fitted(model, signals))
     # One labelled sentence does not show where a name belongs, so being unlike it is no reason for NIL.
     lone = (
         (signals["exact"] > signals["nil"]) & (signals["entity_labels"] > 0) & (signals["contexts"] < _SEVERAL_CONTEXTS)

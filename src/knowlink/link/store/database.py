@@ -96,7 +96,7 @@ def connect(folder: Path) -> sqlite3.Connection:
         cause = f"this is no index: it has no {DATABASE}" if folder.exists() else "no such index"
         raise KnowlinkError(f"{folder}: {cause}")
     uri = (folder / DATABASE).resolve().as_uri() + "?mode=rw"
-    connection = sqlite3.connect(uri, _WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+    connection = sqlite3.connect(uri, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
     # Until it spills its pages, a long edit keeps readers out only while it commits.
     connection.execute(f"PRAGMA cache_spill = {_PAGES_IN_MEMORY}")
     # Deleting the journal is what commits, so that must reach the disk too.

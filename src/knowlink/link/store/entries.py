@@ -100,7 +100,7 @@ class Entries(msgspec.Struct):
         return len(self.rows) + len(self.entities) + len(self.pins) + len(self.sightings)
 
     @classmethod
-    def joined(cls, parts: "Iterable[Entries]") -> "Entries":
+    def joined(cls, parts: Iterable[Entries]) -> Entries:
         """Put several sets together, in order."""
         whole = cls()
         for part in parts:

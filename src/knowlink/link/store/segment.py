@@ -49,7 +49,7 @@ class Segment:
     def __len__(self) -> int:
         return sum(len(self.columns[name]) for name in ("rows", "entities", "pins", "sightings"))
 
-    def searchable(self) -> "Segment":
+    def searchable(self) -> Segment:
         """Add the columns of search, in memory."""
         return Segment(self.columns | {name: Column(array) for name, array in self.search_columns()}, self.until)
 

@@ -55,24 +55,26 @@ class Snapshot(Table):
         """Return a cache for what follows from this snapshot alone. It goes with the snapshot, so is never stale."""
         return self._caches.setdefault(name, Cache(limit))
 
-    def without(self, numbers: Array) -> "Snapshot":
+    def without(self, numbers: Array) -> Snapshot:
         """Leave out some documents or entities, as if they had never been added."""
         hidden = self.hidden.copy()
         hidden[numbers] = True
         return Snapshot(self.segments, hidden, self.state, self.layers)
 
-    def of_types(self, types: Iterable[str]) -> "Snapshot":
+    def of_types(self, types: Iterable[str]) -> Snapshot:
         """Leave out the entities that have none of these types."""
         wanted, latest = frozenset(types), self._latest_restriction
         if not latest or latest[0] != wanted:
             if unknown := wanted - self.types:
-                known = ", ".join(sorted(self.types)[:20]) or "none"
-                raise InputError(f"no entity has the type {min(unknown)!r}; the index's types are: {known}")
+                known = f"'s types are: {', '.join(sorted(self.types)[:20])}" if self.types else " has no types"
+                raise InputError(f"no entity has the type {min(unknown)!r}; the index{known}")
             unwanted, numbers = np.array([not each & wanted for each in self.type_sets]), self.column("entities")
             latest = self._latest_restriction = wanted, self.without(numbers[unwanted[self.type_set_of(numbers)]])
+            # The probabilities were fitted to an index of this size, which a restriction must not seem to shrink.
+            latest[1].label_total = self.label_total
         return latest[1]
 
-    def searched_by(self, search: Search) -> "Snapshot":
+    def searched_by(self, search: Search) -> Snapshot:
         """Search vectors in another way than through each segment's own structures."""
         other = copy(self)
         other._search, other._caches = search, {}
@@ -169,6 +171,11 @@ class Snapshot(Table):
         """For each of `type_sets`, how many labels its entities have."""
         entities, times = map(np.concatenate, zip(*(layer.label_counts for layer in self.layers), strict=True))
         return np.bincount(self.type_set_of(entities), times * (entities != NIL), len(self.type_sets))
+
+    @cached_property
+    def label_total(self) -> float:
+        """How many labels name an entity."""
+        return self.type_labels.sum()
 
     @property
     def has_knowledge_base(self) -> bool:

@@ -65,6 +65,6 @@ def unmarked_spans(text: str, marked: set[tuple[int, int]], spans: list[tuple[in
     """Keep the spans that no marked one holds: only of those can one say that they were passed over."""
     reach = np.zeros(len(text) + 1, np.int32)
     for start, end in marked:
-        reach[start] = max(reach[start], end)
+        reach[start] = max(int(reach[start]), end)
     reach = np.maximum.accumulate(reach)
     return [(start, end) for start, end in spans if reach[start] < end]

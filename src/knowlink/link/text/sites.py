@@ -59,7 +59,7 @@ class Reading:
         self.bounds = sentence_bounds(text)
         self.abbreviations = Abbreviations(text)
 
-    def sites(self, spans: Iterable[tuple[int, int, str | None]]) -> "list[Site]":
+    def sites(self, spans: Iterable[tuple[int, int, str | None]]) -> list[Site]:
         """Read each (start, end, type)."""
         spans = list(spans)
         synonyms = likely_synonyms(self.text, (span[:2] for span in spans))
