@@ -1,6 +1,7 @@
 """Documents, their mentions, and the linker's answers."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import chain
 from typing import Annotated, Any, Literal, Self
@@ -216,6 +217,7 @@ def fingerprint(text: str) -> int:
         raise InputError(f"the text is not valid Unicode at character {error.start}") from None
 
 
+@lru_cache(1024)
 def language(tag: str) -> str:
     """Return the language of a tag such as `en-GB`."""
     code = tag.strip().lower().replace("_", "-").partition("-")[0]

@@ -39,9 +39,8 @@ def best_spans(scores: Array) -> list[Tagged]:
     breaks = np.append(np.flatnonzero((tags == 0) | (tags % 2 == 1)), len(tags))
     opening = np.flatnonzero(tags[breaks[:-1]])
     firsts, stops = breaks[opening], breaks[opening + 1]
-    return list(
-        zip(map(range, firsts.tolist(), stops.tolist(), strict=True), (tags[firsts] // 2).tolist(), strict=True)
-    )
+    ranges = map(range, firsts.tolist(), stops.tolist(), strict=True)
+    return list(zip(ranges, (tags[firsts] // 2).tolist(), strict=True))
 
 
 def _viterbi(scores: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from knowlink.data.documents import is_english
+from knowlink.data.documents import language
 from knowlink.data.entities import ALT_IDS, Entity
 from knowlink.formats.source import Source
 
@@ -56,7 +56,7 @@ class Term(msgspec.Struct, gc=False):
 
     def _chosen(self, lang: str, extra: dict[str, Any]) -> tuple[list[str], list[str]]:
         """Return the names and descriptions to keep, in order, and list them by language in `extra`."""
-        wanted = _language(lang).replace("mul", "")
+        wanted = language(lang).replace("mul", "")
         names = _kept(_ordered(self.names, wanted) + _ordered(self.aliases, wanted), wanted)
         descriptions = _kept(_ordered(self.descriptions, wanted), wanted)
         languages = defaultdict(list)
@@ -102,17 +102,12 @@ def _ordered(texts: Texts, wanted: str) -> Texts:
 def _kept(texts: Texts, wanted: str) -> Texts:
     if not wanted:
         return texts
-    own = [each for each in texts if _language(each[0]) in (wanted, *_ANY_LANGUAGE)]
+    own = [each for each in texts if language(each[0]) in (wanted, *_ANY_LANGUAGE)]
     return own or [each for each in texts if each[0] == texts[0][0]]
 
 
 @lru_cache(1024)
 def _rank(tag: str, wanted: str) -> int:
     """Place the wanted language first, then any language, English and the rest; each before its regional forms."""
-    order = [wanted or "en", *_ANY_LANGUAGE, "en", _language(tag)]
+    order = [wanted or "en", *_ANY_LANGUAGE, "en", language(tag)]
     return 2 * order.index(order[-1]) + ("-" in tag)
-
-
-@lru_cache(1024)
-def _language(tag: str) -> str:
-    return "en" if is_english(tag) else tag.lower().replace("_", "-").partition("-")[0]

@@ -172,11 +172,8 @@ class TaskModel(nn.Module):  # type: ignore[misc]
 
     def tallies(self, items: Sequence[Item], changes: SeenWords | None = None) -> list[metrics.Tally]:
         """Score each item."""
-        return list(
-            map(
-                self.task.tally, (item.document for item in items), self.answers(items, changes, "Scoring"), strict=True
-            )
-        )
+        answers = self.answers(items, changes, "Scoring")
+        return [self.task.tally(item.document, answer) for item, answer in zip(items, answers, strict=True)]
 
     def save(self, folder: Path) -> None:
         """Write a folder that `open` loads, and whose encoder `AutoModel` loads."""
