@@ -139,6 +139,18 @@ def test_the_queue_offers_doubts_and_new_entities(page, serve, linker, tmp_path)
     said(page, "Saved")
     expect(page.locator("#list")).not_to_contain_text("MS")
 
+    # While a tab's rows are awaited, those of the last tab must not be there to be clicked.
+    rows, meanwhile = page.locator("#list button"), []
+
+    def fail(route):
+        meanwhile.append(rows.count())
+        route.abort()
+
+    page.route("**/review/discover", fail, times=1)
+    page.get_by_role("button", name="New entities").click()
+    said(page, "does not answer")
+    assert meanwhile == [0] and rows.count() > 0
+
     page.get_by_role("button", name="New entities").click()
     page.locator("#list").get_by_text("allopurinol").click()
     expect(page.locator("#inspector")).to_contain_text("3 mentions in 3 documents")

@@ -102,7 +102,13 @@ async function load(documents, served = false) {
 async function showTab(tab) {
   if (tab !== "documents" && (state.tab === tab || !state[tab]?.length)) {
     say(`Linking ${counted(state.documents.length, "document")}…`);
-    state[tab] = await call(tab === "doubts" ? "review/doubts" : "review/discover", toSend());
+    // The last tab's rows would pass for this one's.
+    byId("list").replaceChildren();
+    try {
+      state[tab] = await call(tab === "doubts" ? "review/doubts" : "review/discover", toSend());
+    } finally {
+      showList();
+    }
     if (tab === "doubts") state.doubt = -1;
     say(tab === "doubts" ? "The most useful doubts come first. Press the tab again to rank them anew." : "Groups of mentions that seem to lack an entity.");
   }
