@@ -54,8 +54,9 @@ def with_translations(batch: Batch, model: Model, outcomes: Outcomes, chances: A
     manifest = batch.views.encoder.manifest
     if not (model.translation and manifest.size("name")) or manifest.english_only:
         return chances
-    foreign = np.array([_is_foreign(site, model) for site in batch.sites])
-    if not (applies := foreign[outcomes.site] & (outcomes.signals["known_name"] == 0)).any():
+    new = outcomes.signals["known_name"] == 0
+    foreign = [place for place in np.unique(outcomes.site[new]) if _is_foreign(batch.sites[place], model)]
+    if not (applies := new & np.isin(outcomes.site, foreign)).any():
         return chances
     translated = softmax(sites := Runs(outcomes.site), model.translation(translation_signals(outcomes)))
     either = np.where(outcomes.entity > NIL, np.maximum(chances, translated), np.minimum(chances, translated))
