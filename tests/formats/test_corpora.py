@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import pytest
 from helpers import doc, run, write
@@ -9,7 +10,7 @@ from msgspec import UNSET
 from savings import each_saving, spans
 
 import knowlink
-from knowlink import InputError, read_documents, write_documents
+from knowlink import InputError, convert, read_documents, write_documents
 
 PUBTATOR = """
 7|t|Gout and rash.
@@ -244,6 +245,22 @@ LINKED = [
 
 def offsets(documents):
     return [[(m["start"], m["end"]) for m in each["mentions"]] for each in documents]
+
+
+@pytest.mark.parametrize("columns", [{}, {"text": "mention"}, {"text": "name"}])
+def test_a_table_of_links_is_no_corpus_until_it_has_the_texts(tmp_path, columns):
+    write_documents(links := tmp_path / "links.csv", [doc("Has [gout].", "D1", id="1")])
+    with pytest.raises(InputError, match=r"links\.csv: this is a table of links"):
+        list(read_documents(links, columns=columns))
+    heading, row = links.read_text().splitlines()
+    links.write_text(f"{heading},text\n{row},Has gout.\n")
+    assert [(each.text, spans(each)) for each in read_documents(links)] == [("Has gout.", [("gout", "D1")])]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_is_not_blamed_on_the_input(file):
+    with pytest.raises(OSError, match="No space left"):
+        convert(file("a.txt", "Some text."), "/dev/full")
 
 
 def test_the_formats_own_library_reads_back_what_is_written(tmp_path):

@@ -1,5 +1,7 @@
 import json
 import re
+import time
+from contextlib import contextmanager
 
 import pytest
 from helpers import EXAMPLES, doc, write
@@ -24,6 +26,26 @@ def paste(page, text):
 def said(page, words):
     expect(page.get_by_role("status")).to_contain_text(words)
     page.evaluate("document.getElementById('status').replaceChildren()")
+
+
+@contextmanager
+def stalled(page, path, fail=False):
+    """Hold back the next request to a path until the block has ended."""
+    held = []
+    page.route(f"**/{path}", lambda route: held.append(route), times=1)
+    yield
+    deadline = time.monotonic() + 20
+    while not held and time.monotonic() < deadline:
+        page.wait_for_timeout(10)
+    held[0].abort() if fail else held[0].continue_()
+
+
+def settle(page):
+    expect(page.locator("body.busy")).to_have_count(0)
+
+
+def may_leave(page):
+    return page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
 
 
 def spans(linker, text):
@@ -140,16 +162,11 @@ def test_the_queue_offers_doubts_and_new_entities(page, serve, linker, tmp_path)
     expect(page.locator("#list")).not_to_contain_text("MS")
 
     # While a tab's rows are awaited, those of the last tab must not be there to be clicked.
-    rows, meanwhile = page.locator("#list button"), []
-
-    def fail(route):
-        meanwhile.append(rows.count())
-        route.abort()
-
-    page.route("**/review/discover", fail, times=1)
-    page.get_by_role("button", name="New entities").click()
+    with stalled(page, "review/discover", fail=True):
+        page.get_by_role("button", name="New entities").click()
+        expect(page.locator("#list button")).to_have_count(0)
     said(page, "does not answer")
-    assert meanwhile == [0] and rows.count() > 0
+    expect(page.locator("#list")).to_contain_text("allopurinol")
 
     page.get_by_role("button", name="New entities").click()
     page.locator("#list").get_by_text("allopurinol").click()
@@ -158,6 +175,60 @@ def test_the_queue_offers_doubts_and_new_entities(page, serve, linker, tmp_path)
     page.get_by_role("button", name="Create", exact=True).click()
     said(page, "Created")
     assert linker.link(corpus[0]).mentions[1].candidates[0].name == "allopurinol"
+
+
+@pytest.fixture
+def reviewing(page, serve, linker, tmp_path):
+    """Open two documents whose first mentions have the same offsets. Gives what lists the labels of both."""
+    corpus = [doc("Has [MS], takes [Coumadin]."), doc("Has [AF], and podagra.")]
+    page.goto(serve(linker.path, "--corpus", write(tmp_path / "corpus.jsonl", corpus)).url)
+    expect(page.locator("mark.selected")).to_have_text("MS")
+    return lambda: [(m.text, m.entity) for each in corpus for m in linker.labels(each["text"])]
+
+
+def test_a_click_counts_once_and_only_for_what_was_shown(page, reviewing):
+    second = page.locator(".choice").nth(1)
+    for button in second, page.get_by_role("button", name="No entity"):
+        with stalled(page, "review/link"):
+            page.keyboard.press("]")
+            button.click()
+        said(page, "had moved on")
+        page.keyboard.press("[")
+        expect(page.locator("mark.selected")).to_have_text("MS")
+    assert reviewing() == []
+
+    entity = second.locator("small").text_content()
+    second.click()
+    said(page, "Saved")
+    second.dispatch_event("click", {"detail": 2})
+    settle(page)
+    assert reviewing() == [("MS", entity)]
+
+
+def test_keys_after_a_failure_or_before_a_dialog_label_nothing(page, reviewing):
+    with stalled(page, "review/link", fail=True):
+        page.keyboard.type("]n")
+    said(page, "1 later step dropped")
+    assert reviewing() == []
+
+    with stalled(page, "label"):
+        page.keyboard.type("njs" + "warfarin")
+        assert not may_leave(page)
+    expect(page.get_by_label("Name or id")).to_have_value("Coumadin")
+    page.keyboard.press("Escape")
+    settle(page)
+    assert reviewing() == [("MS", None)] and may_leave(page)
+
+
+def test_a_selection_is_marked_though_an_answer_clears_it(page, reviewing):
+    with stalled(page, "label"):
+        page.keyboard.press("n")
+        page.locator("#text").evaluate(
+            "text => getSelection().setBaseAndExtent(text.firstChild, 0, text.firstChild, 3)"
+        )
+        page.keyboard.type("mn")
+    settle(page)
+    assert reviewing() == [("Has", None), ("MS", None)]
 
 
 def test_a_token_is_asked_for_and_read_only_hides_the_edits(page, serve, clinic):

@@ -1,6 +1,7 @@
 """Open files and standard streams, compressed or not."""
 
 import bz2
+import errno
 import gzip
 import io
 import lzma
@@ -27,6 +28,8 @@ FREELY_UNPACKED, MAX_RATIO = 2**25, 500
 BUFFER = 2**16
 # What reading a file that is damaged or cut off may raise.
 DAMAGE = OSError, EOFError, lzma.LZMAError, zlib.error
+# These come from what is done with a file's content while it is open.
+_FAILURES_TO_WRITE = errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 _SIGNATURE = re.compile(rb"(?P<gz>\x1f\x8b\x08)|(?P<bz2>BZh\d(?:1AY&SY|\x17rE8P\x90))|(?P<xz>\xfd7zXZ\x00)")
 _AFTER_LONE_RETURN = re.compile(rb"(?<=\r)(?!\n|\Z)")
@@ -107,6 +110,8 @@ def reading(path: PathLike) -> Iterator[io.BufferedReader]:
                 stream = stack.enter_context(io.BufferedReader(unpacked, BUFFER))
             yield stream
     except DAMAGE as error:
+        if getattr(error, "errno", None) in _FAILURES_TO_WRITE:
+            raise
         raise InputError(getattr(error, "strerror", None) or str(error), display_name(path)) from None
 
 

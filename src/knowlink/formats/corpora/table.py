@@ -8,7 +8,7 @@ from knowlink.data.documents import DOCUMENT_KEYS, Document, Mention
 from knowlink.data.errors import InputError
 from knowlink.formats.files import PathLike
 from knowlink.formats.grid import write_rows
-from knowlink.formats.headings import Role, sheet
+from knowlink.formats.headings import Role, Sheet, sheet
 from knowlink.formats.labels import entity_of, linked_name
 from knowlink.formats.quotes import Claim, placed
 from knowlink.formats.source import Source
@@ -35,6 +35,9 @@ _Row = tuple[dict[str, str], str]
 def read(source: Source) -> Iterator[Document]:
     """Read a document from each row. Rows that mark mentions, and follow one another with one text, are one."""
     table = sheet(source, ROLES, {"text"})
+    if _lacks_its_texts(table):
+        advice = "correct links in JSON lines or on the review page"
+        raise source.error(f'this is a table of links, without their texts; add a column "text", or {advice}')
     if "text" not in (roles := {column.role for column in table.columns}):
         found = f", but the first row is {table.opening[0][0]!r:.200}" if table.opening else ""
         raise source.error(f'expected a heading row with a column "text"{found}; or give --column text=HEADING or =1')
@@ -81,6 +84,14 @@ def write(path: PathLike, documents: Iterable[Document]) -> None:
             yield [document.id, *[""] * (len(_WRITTEN) - 1)]
 
     write_rows(path, chain([_WRITTEN], chain.from_iterable(map(rows, documents))))
+
+
+def _lacks_its_texts(table: Sheet) -> bool:
+    """Say whether `write` made a table. Any of its columns, taken for the text, would replace the real one."""
+    first = table.opening[0][0] if table.opening else []
+    headings = {each.lower() for each in [column.heading for column in table.columns] or first}
+    texts = {column.heading.lower() for column in table.columns if column.role == "text"}
+    return headings.issuperset(_WRITTEN[:4]) and texts.issubset(_WRITTEN)
 
 
 def _key(heading: str) -> str:

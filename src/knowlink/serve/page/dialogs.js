@@ -30,8 +30,8 @@ export async function pickEntity(query) {
       stops[stops.indexOf(document.activeElement) + step]?.focus();
     } else if (event.key === "Enter" && event.target === input && !event.isComposing) {
       event.preventDefault();
-      const [first] = await latest.catch(() => []);
       const typed = input.value.trim().toLowerCase();
+      const [first] = await latest.catch(() => []);
       // The nearest entity may be far off, so one that lacks the typed words takes a second Enter.
       if (first && [first.id, first.name, ...(first.aliases ?? [])].some((name) => name.toLowerCase().includes(typed))) pick(first.id);
       else dialog.querySelector("button")?.focus();

@@ -28,7 +28,7 @@ function card(candidate, place, mention, choose) {
   bar.style.setProperty("--share", `${100 * candidate.score}%`);
   const choice = element(
     "button",
-    { className: "choice", title: "Link to this entity", disabled: !choose, onclick: () => choose(place) },
+    { className: "choice", title: "Link to this entity", disabled: !choose, onclick: () => choose(candidate.entity) },
     place < 9 && element("kbd", { className: "edits" }, String(place + 1)),
     element("b", {}, isolated(candidate.name), " ", element("small", {}, isolated(candidate.entity))),
     element("span", {}, percent(candidate.score)),
@@ -49,7 +49,7 @@ export function showNothing() {
   fill(element("p", { className: "quiet" }, "Select a mention to see its candidates, and the evidence for each."));
 }
 
-/** `choose` takes a candidate's place; it is null if the service is read-only. */
+/** `choose` takes a candidate's entity; it is null if the service is read-only. */
 export function showMention(mention, surface, choose) {
   const verdict = mention.labelled ? "labelled" : percent(mention.probability);
   fill(

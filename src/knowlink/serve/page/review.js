@@ -5,6 +5,7 @@ import { ask, byId, counted, element, percent, row, say } from "./dom.js";
 import { showMention, showNothing, showProposal } from "./inspector.js";
 import { call, entityWithMentions, send } from "./service.js";
 import { TextView, keyOf } from "./text.js";
+import { run } from "./turns.js";
 
 const ROWS_AT_ONCE = 300;
 
@@ -28,11 +29,14 @@ const state = {
 const titleOf = (each) => String(each.title ?? each.file ?? each.id);
 const toSend = () => (state.served ? null : state.documents);
 
-let turn = Promise.resolve();
-
-/** Run actions one after another, so that a quick typist's keys act on what the earlier ones have done. */
-export function run(action, ...values) {
-  turn = turn.then(() => action(...values)).catch((error) => say(error.message, true));
+/** Tie an action to what is on screen now, from which the page may have moved on when its turn comes. */
+export function asSeen(action) {
+  const shown = () => String([state.place, state.selected && keyOf(state.selected), state.proposal?.name]);
+  const seen = shown();
+  return () => {
+    if (shown() !== seen) throw new Error("The page had moved on, so that click saved nothing.");
+    return action();
+  };
 }
 
 function showList() {
@@ -41,15 +45,15 @@ function showList() {
   const rows = {
     documents: () =>
       state.documents.slice(first, first + ROWS_AT_ONCE).map((each, n) =>
-        row(titleOf(each), each.text.slice(0, 80), () => run(visit, first + n), first + n === state.place)),
+        row(titleOf(each), each.text.slice(0, 80), () => run(() => visit(first + n)), first + n === state.place)),
     doubts: () =>
-      state.doubts.map((each, n) => {
+      state.doubts.map((each) => {
         const detail = `${counted(each.mentions, "mention")} · ${percent(each.probability)} ${each.name ?? "no entity"}`;
-        return row(each.text, detail, () => run(offer, n), isSelected(each));
+        return row(each.text, detail, () => run(() => offer(each)), isSelected(each));
       }),
     proposals: () =>
       state.proposals.map((each) =>
-        row(each.name, counted(each.count, "mention"), () => run(propose, each), each === state.proposal)),
+        row(each.name, counted(each.count, "mention"), () => run(() => propose(each)), each === state.proposal)),
   }[state.tab]();
   const focused = Array.from(byId("list").querySelectorAll("button")).indexOf(document.activeElement);
   const empty = state.documents.length ? "Nothing is left here." : "Paste a text, or open a file.";
@@ -64,7 +68,8 @@ function select(span) {
   state.selected = (span && state.mentions.find((each) => keyOf(each) === keyOf(span))) ?? null;
   state.proposal = null;
   view.select(state.selected);
-  if (state.selected) showMention(state.selected, view.surface(span), state.readOnly ? null : (n) => run(choose, n));
+  const pick = (entity) => run(asSeen(() => label(entity)), { saves: true });
+  if (state.selected) showMention(state.selected, view.surface(span), state.readOnly ? null : pick);
   else showNothing();
   showList();
 }
@@ -84,7 +89,8 @@ async function visit(place, span = null, given = state.documents[place]) {
   byId("paste").hidden = true;
   byId("document").hidden = false;
   byId("title").textContent = titleOf(given);
-  view.show(given.text, mentions, new Set(changed.map(keyOf)), (mention) => run(select, mention));
+  const goTo = (mention) => run(() => (place === state.place ? select(mention) : visit(place, mention)));
+  view.show(given.text, mentions, new Set(changed.map(keyOf)), goTo);
   select(span ?? mentions[0]);
   return changed.length;
 }
@@ -116,15 +122,15 @@ async function showTab(tab) {
   showList();
 }
 
-function offer(place) {
-  state.doubt = place;
-  return visit(state.doubts[place].place, state.doubts[place]);
+function offer(doubt) {
+  state.doubt = state.doubts?.indexOf(doubt) ?? -1;
+  return visit(doubt.place, doubt);
 }
 
 function propose(proposal) {
   select(null);
   state.proposal = proposal;
-  showProposal(proposal, (mention) => run(visit, state.documents.findIndex((each) => each.id === mention.document), mention));
+  showProposal(proposal, (mention) => run(() => visit(state.documents.findIndex((each) => each.id === mention.document), mention)));
   showList();
 }
 
@@ -183,19 +189,26 @@ async function create() {
   await edited("Created.", remove);
 }
 
+async function markAt(place, span) {
+  await visit(place, span);
+  say("Choose its entity to save it.");
+}
+
 async function mark() {
   if (state.place < 0) throw new Error("Paste a text or open a file first.");
-  let span = view.selection();
-  if (!span) {
-    const given = await ask("mark");
-    if (!given) return;
-    const marked = new Set(state.mentions.map(keyOf));
-    const spans = view.find(given.words).filter((each) => !marked.has(keyOf(each)));
-    span = spans.find((each) => each.start >= (state.selected?.start ?? 0)) ?? spans[0];
-    if (!span) throw new Error("The text has no such words that are not marked already.");
-  }
-  await visit(state.place, span);
-  say("Choose its entity to save it.");
+  const given = await ask("mark");
+  if (!given) return;
+  const marked = new Set(state.mentions.map(keyOf));
+  const spans = view.find(given.words).filter((each) => !marked.has(keyOf(each)));
+  if (!spans.length) throw new Error("The text has no such words that are not marked already.");
+  await markAt(state.place, spans.find((each) => each.start >= (state.selected?.start ?? 0)) ?? spans[0]);
+}
+
+/** Read the selected text at once, since an answer that is on its way will clear it. Says whether there is any. */
+export function markSelection() {
+  const [place, span] = [state.place, view.selection()];
+  if (span) run(() => markAt(place, span));
+  return Boolean(span);
 }
 
 function step(by) {
@@ -243,7 +256,7 @@ export const moves = {
   proposals: () => showTab("proposals"),
   async nextDoubt() {
     if (state.tab !== "doubts" || !state.doubts.length) await showTab("doubts");
-    if (state.doubts.length) await offer((state.doubt + 1) % state.doubts.length);
+    if (state.doubts.length) await offer(state.doubts[(state.doubt + 1) % state.doubts.length]);
   },
   paste() {
     select(null);
