@@ -133,17 +133,20 @@ def medcat(labelled: list[dict]) -> Callable[[], Link]:
 def int8_model(english: bool) -> Any:
     """Load knowlink's default encoder in sentence-transformers, on ONNX Runtime in int8."""
     import torch
+    from optimum.onnxruntime import AutoQuantizationConfig
     from sentence_transformers import SentenceTransformer, export_dynamic_quantized_onnx_model
 
     # torch only pools, and its idle threads would spin on ONNX Runtime's cores.
     torch.set_num_threads(1)
 
     name = "all-MiniLM-L6-v2" if english else "paraphrase-multilingual-MiniLM-L12-v2"
-    kind = "avx512_vnni" if "avx512_vnni" in Path("/proc/cpuinfo").read_text() else "avx2"
-    if not (folder := KEPT.with_name(f"int8-{kind}-{name}")).exists():
+    # Signed weights are quicker than its preset for AVX2. Without VNNI, more than seven bits would overflow.
+    bits = 8 if "avx512_vnni" in Path("/proc/cpuinfo").read_text() else 7
+    if not (folder := KEPT.with_name(f"int{bits}-{name}")).exists():
+        settings = AutoQuantizationConfig.avx512(is_static=False, reduce_range=bits == 7)
         SentenceTransformer(f"sentence-transformers/{name}", device="cpu").save(str(folder))
         exported = SentenceTransformer(str(folder), backend="onnx")
-        export_dynamic_quantized_onnx_model(exported, kind, str(folder), file_suffix="int8")
+        export_dynamic_quantized_onnx_model(exported, settings, str(folder), file_suffix="int8")
     model = SentenceTransformer(str(folder), backend="onnx", model_kwargs={"file_name": "onnx/model_int8.onnx"})
     model.max_seq_length = 64
     return model
