@@ -11,13 +11,13 @@ const KEYS = {
 };
 const ASKING = new Set(["search", "create", "mark", "paste", "export", "help"]);
 
-function perform(name, { digit, inInspector } = {}) {
+function perform(name, { place, inInspector } = {}) {
   const saves = name in edits;
   if (saves && isReadOnly()) return;
   // A browser opens its file picker only in direct answer to the user.
   if (name === "open") return byId("file").click();
   if (name === "mark" && markSelection()) return;
-  const action = () => (saves ? edits : moves)[name](digit - 1);
+  const action = () => (saves ? edits : moves)[name](place);
   run(inInspector ? asSeen(action) : action, { saves, asks: ASKING.has(name) });
 }
 
@@ -41,7 +41,7 @@ document.addEventListener("keydown", (event) => {
   // A key that is held down may move on, but must not label again and again.
   if (!name || (event.repeat && name in edits)) return;
   event.preventDefault();
-  perform(name, { digit: Number(event.key) });
+  perform(name, isDigit ? { place: Number(event.key) - 1 } : {});
 });
 
 byId("paste").onsubmit = (event) => {

@@ -112,8 +112,9 @@ async function showTab(tab) {
     byId("list").replaceChildren();
     try {
       state[tab] = await call(tab === "doubts" ? "review/doubts" : "review/discover", toSend());
-    } finally {
+    } catch (error) {
       showList();
+      throw error;
     }
     if (tab === "doubts") state.doubt = -1;
     say(tab === "doubts" ? "The most useful doubts come first. Press the tab again to rank them anew." : "Groups of mentions that seem to lack an entity.");
