@@ -1,6 +1,5 @@
 import json
 import re
-import time
 from contextlib import contextmanager
 
 import pytest
@@ -31,13 +30,21 @@ def said(page, words):
 @contextmanager
 def stalled(page, path, fail=False):
     """Hold back the next request to a path until the block has ended."""
-    held = []
-    page.route(f"**/{path}", lambda route: held.append(route), times=1)
+    # Inside the page, since a Playwright route that is set just after another has ended may miss its request.
+    page.evaluate(
+        """path => {
+            const send = fetch, gate = (window.gate = Promise.withResolvers());
+            window.fetch = (url, options) => {
+                if (url !== path) return send(url, options);
+                [window.fetch, gate.reached] = [send, true];
+                return gate.promise.then(() => send(url, options));
+            };
+        }""",
+        path,
+    )
     yield
-    deadline = time.monotonic() + 20
-    while not held and time.monotonic() < deadline:
-        page.wait_for_timeout(10)
-    held[0].abort() if fail else held[0].continue_()
+    assert page.evaluate("gate.reached")
+    page.evaluate("fail => (fail ? gate.reject() : gate.resolve())", fail)
 
 
 def settle(page):
@@ -107,6 +114,7 @@ def test_the_keyboard_does_it_all_and_undo_takes_it_all_back(page, serve, linker
     assert len(json.loads(download.value.path().read_text().splitlines()[-1])["mentions"]) == 3
 
     page.keyboard.type("uu")
+    settle(page)
     expect(page.locator("#answer")).to_contain_text("no entity")
     assert spans(linker, text) == [("Coumadin", 9, "warfarin"), ("MS", 26, None)]
     page.keyboard.type("uu")
